@@ -1,0 +1,16 @@
+version: "2"
+run:
+  build-tags: [system]
+  allow-serial-runners: true
+linters:
+  default: standard
+  enable: [copyloopvar, errorlint, misspell, nolintlint, unconvert, usestdlibvars]
+  settings:
+    errcheck:
+      exclude-functions:
+        - (github.com/libp2p/go-libp2p/core/network.MuxedStream).Reset
+  exclusions:
+    generated: strict
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt]

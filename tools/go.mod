@@ -1,0 +1,3 @@
+module github.com/peerd-net/peerd/tools
+
+go 1.26
