@@ -1,3 +1,0 @@
-module github.com/peerd-net/peerd/tools
-
-go 1.26
