@@ -1,12 +1,17 @@
 package api
 
-import "time"
+import (
+	"time"
+
+	"github.com/peerd-net/peerd/internal/frame"
+)
 
 // Limits that every peer enforces on a publish.
 const (
-	MaxMessageBytes = 1 << 20 // One payload.
-	MaxRequestBytes = 8 << 20 // All the messages of one publish.
-	MaxReplicas     = 9       // Keepers of one topic.
+	MaxMessageBytes    = frame.MaxMessageBytes    // One payload: 1 MiB.
+	MaxRequestBytes    = frame.MaxRequestBytes    // All its payloads: 8 MiB.
+	MaxRequestMessages = frame.MaxRequestMessages // A million.
+	MaxReplicas        = 9                        // Keepers of one topic.
 )
 
 // Receipt is the answer to a publish.
