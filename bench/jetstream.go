@@ -1,0 +1,146 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/peerd-net/peerd/internal/launch"
+)
+
+const natsConfig = `
+server_name: %s
+listen: %q
+jetstream { store_dir: %q, %s }
+cluster { name: bench, listen: %q, routes: ["nats://%s"] }
+`
+
+// natsCluster is three nats-servers with one file stream on all three.
+type natsCluster struct {
+	mode      string
+	dir       string
+	processes []*launch.Process
+	addresses map[string]string // By server name.
+	leader    string            // Of the stream.
+	admin     jetstream.JetStream
+
+	mu          sync.Mutex
+	connections []*nats.Conn
+}
+
+func startJetStream(ctx context.Context, binaries string, t trial) (cluster, error) {
+	dir, err := os.MkdirTemp("", "nats-")
+	if err != nil {
+		return nil, err
+	}
+	c := &natsCluster{mode: t.mode, dir: dir, addresses: map[string]string{}}
+	if err = c.startServers(ctx, filepath.Join(binaries, "nats-server"), t.system == jetStream); err == nil {
+		err = c.createStream(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(err, c.close())
+	}
+	return c, nil
+}
+
+func (c *natsCluster) startServers(ctx context.Context, binary string, synced bool) error {
+	free, err := freeAddresses(2 * nodes)
+	if err != nil {
+		return err
+	}
+	clients, routes := free[:nodes], free[nodes:]
+	durability := ""
+	if synced {
+		durability = "sync_interval: always"
+	}
+	for i := range nodes {
+		name := fmt.Sprintf("n%d", i)
+		base := filepath.Join(c.dir, name)
+		config := fmt.Sprintf(natsConfig, name, clients[i], base, durability, routes[i], strings.Join(routes, `", "nats://`))
+		if err := os.WriteFile(base+".conf", []byte(config), 0o600); err != nil {
+			return err
+		}
+		process, err := launch.Start(base+".log", binary, "--config", base+".conf")
+		if err != nil {
+			return err
+		}
+		c.processes = append(c.processes, process)
+		c.addresses[name] = clients[i]
+		if err := process.AwaitLog(ctx, func(line string) bool { return strings.Contains(line, "Server is ready") }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// freeAddresses is needed because the servers must know one another's ports beforehand.
+func freeAddresses(n int) ([]string, error) {
+	addresses := make([]string, n)
+	for i := range addresses {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return nil, err
+		}
+		defer listener.Close()
+		addresses[i] = listener.Addr().String()
+	}
+	return addresses, nil
+}
+
+func (c *natsCluster) createStream(ctx context.Context) (err error) {
+	if c.admin, err = c.dial("n0"); err != nil {
+		return err
+	}
+	config := jetstream.StreamConfig{
+		Name: topic, Subjects: []string{topic}, Storage: jetstream.FileStorage, Replicas: nodes,
+		AllowAtomicPublish: true, AllowBatchPublish: true, AllowDirect: true,
+	}
+	return launch.Await(ctx, "the stream to have three current copies", func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, time.Second) // Requests go unanswered until there is a leader.
+		defer cancel()
+		stream, err := c.admin.CreateStream(ctx, config)
+		if err != nil {
+			return err
+		}
+		group := stream.CachedInfo().Cluster
+		for _, replica := range group.Replicas {
+			if !replica.Current {
+				return fmt.Errorf("%s is behind", replica.Name)
+			}
+		}
+		if c.leader = group.Leader; c.leader == "" {
+			return errors.New("it has no leader")
+		}
+		return nil
+	})
+}
+
+func (c *natsCluster) dial(server string) (jetstream.JetStream, error) {
+	connection, err := nats.Connect(c.addresses[server], nats.NoReconnect())
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.connections = append(c.connections, connection)
+	return jetstream.New(connection, jetstream.WithDefaultTimeout(time.Minute))
+}
+
+func (c *natsCluster) close() error {
+	for _, connection := range c.connections {
+		connection.Close()
+	}
+	for _, process := range c.processes {
+		process.Kill()
+	}
+	return os.RemoveAll(c.dir)
+}
