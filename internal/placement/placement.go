@@ -56,6 +56,9 @@ type Peer struct {
 	Online bool
 	// Absent is the time since an offline peer was last up.
 	Absent time.Duration
+	// Objection, unless empty, makes the peer unfit for the topic at hand, and
+	// completes the reason: "is short of storage".
+	Objection string
 	// Unknown says that the fields below have not been learned yet. Such a
 	// peer is neither chosen nor retired for them.
 	Unknown                       bool
@@ -104,6 +107,8 @@ func available(t *Topic, p *Peer) bool {
 // objection says why p should not keep t, or is empty.
 func objection(t *Topic, p *Peer) string {
 	switch {
+	case p.Objection != "":
+		return p.Objection
 	case p.Unknown:
 		return ""
 	case p.Draining:
