@@ -1,0 +1,225 @@
+package directory
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/peerd-net/peerd/internal/feed"
+	"github.com/peerd-net/peerd/internal/name"
+	"github.com/peerd-net/peerd/internal/wire"
+)
+
+// Create makes a topic exist, or revives a deleted one, with the given keepers
+// Active. A topic that exists already is returned unchanged. Keepers chosen
+// concurrently on other peers are added as their records arrive.
+func (d *Directory) Create(topic string, keepers []peer.ID) (*Topic, error) {
+	err := d.edit(topic, func(r *record) (*record, error) {
+		if r.Exists {
+			return r, nil
+		}
+		if d.table.topics >= MaxTopics && !name.IsInternal(topic) {
+			return nil, fmt.Errorf("%w: %d topics exist; delete some, or publish to an existing one", ErrTooManyTopics, MaxTopics)
+		}
+		return created(r, keepers), nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return d.Topic(topic), nil
+}
+
+// SetStates changes members of an existing topic, all in one version.
+func (d *Directory) SetStates(topic string, changes ...Member) error {
+	return d.edit(topic, func(r *record) (*record, error) {
+		if !r.Exists {
+			return nil, fmt.Errorf("topic %q %w", topic, ErrUnknown)
+		}
+		current := d.table.get(topic)
+		if !slices.ContainsFunc(changes, func(m Member) bool { return current.State(m.Peer) != m.State }) {
+			return r, nil
+		}
+		return withStates(r, changes), nil
+	})
+}
+
+// CompareAndSet changes a member's state if the topic exists and the state is
+// from, as far as this peer knows. It reports whether that was so.
+func (d *Directory) CompareAndSet(topic string, id peer.ID, from, to State) bool {
+	matched := false
+	err := d.edit(topic, func(r *record) (*record, error) {
+		matched = r.Exists && d.table.get(topic).State(id) == from
+		if !matched || from == to {
+			return r, nil
+		}
+		return withStates(r, []Member{{Peer: id, State: to}}), nil
+	})
+	return matched && err == nil
+}
+
+// Configure changes the settings of a topic or pattern. It does not create the
+// topic, so that the caller can choose keepers under the new settings.
+func (d *Directory) Configure(nameOrPattern string, patch Patch) error {
+	return d.edit(nameOrPattern, func(r *record) (*record, error) {
+		next := configured(r, patch, d.self)
+		addsPattern := name.IsPattern(r.Key) && explicitSettings(r) == nil && explicitSettings(next) != nil
+		if addsPattern && len(d.table.patterns) >= MaxPatterns {
+			return nil, fmt.Errorf("%w: %d patterns have settings; clear those of some", ErrTooManyTopics, MaxPatterns)
+		}
+		return next, nil
+	})
+}
+
+// Purge raises the floors of a topic's feeds, for ever.
+func (d *Directory) Purge(topic string, floors map[feed.ID]uint64) error {
+	return d.edit(topic, func(r *record) (*record, error) { return withinLimit(purged(r, floors)) })
+}
+
+// Delete purges a topic and forgets its members and settings.
+func (d *Directory) Delete(topic string, floors map[feed.ID]uint64) error {
+	return d.edit(topic, func(r *record) (*record, error) { return withinLimit(deleted(purged(r, floors))) })
+}
+
+// DefineConsumer defines a consumer unless it exists, and returns the definition in force.
+func (d *Directory) DefineConsumer(consumer, pattern, start string) (Consumer, error) {
+	var definition Consumer
+	err := d.edit(consumerPrefix+consumer, func(r *record) (*record, error) {
+		if r.Exists {
+			definition = d.table.consumers[consumer]
+			return r, nil
+		}
+		if len(d.table.consumers) >= MaxConsumers {
+			return nil, fmt.Errorf("%w: %d consumers exist; delete some", ErrTooManyTopics, MaxConsumers)
+		}
+		definition = Consumer{Name: consumer, Pattern: pattern, Start: start, Epoch: r.Epoch}
+		return withinLimit(defined(r, pattern, start))
+	})
+	if err != nil {
+		return Consumer{}, err
+	}
+	return definition, nil
+}
+
+// DeleteConsumer forgets a consumer's definition.
+func (d *Directory) DeleteConsumer(consumer string) error {
+	return d.edit(consumerPrefix+consumer, func(r *record) (*record, error) {
+		if !r.Exists {
+			return nil, fmt.Errorf("consumer %q %w", consumer, ErrUnknown)
+		}
+		return deleted(r), nil
+	})
+}
+
+func withinLimit(r *record) (*record, error) {
+	if size := proto.Size(r); size > maxEditedBytes {
+		return nil, fmt.Errorf("%w for %q: it would list too many feeds (%d bytes, limit %d); spread publishers over more topics, or use max_age instead of purging",
+			ErrInvalid, r.Key, size, maxEditedBytes)
+	}
+	return r, nil
+}
+
+// edit replaces a key's record by what change makes of it. No other change runs
+// meanwhile, so change may read the table.
+func (d *Directory) edit(key string, change func(*record) (*record, error)) error {
+	var changed []string
+	defer func() { d.notify(changed) }()
+	d.changing.Lock()
+	defer d.changing.Unlock()
+
+	current := d.table.record(key)
+	next, err := change(current)
+	if err != nil || next == current {
+		return err
+	}
+	if err := validate(next); err != nil {
+		return err
+	}
+	if proto.Equal(next, current) {
+		return nil
+	}
+	changed = d.install(next, wire.Seal(d.key, recordKind, next))
+	d.flood(key, nil)
+	d.metrics.changes.WithLabelValues("local").Inc()
+	return nil
+}
+
+// Absorb merges a record from another peer and passes any news on. A nil record
+// is ignored; a forged or malformed one changes nothing.
+func (d *Directory) Absorb(signed *wire.Signed) error {
+	if signed == nil {
+		return nil
+	}
+	return d.absorb(signed, func(key string) { d.flood(key, nil) })
+}
+
+// absorb calls forward if the record held news.
+func (d *Directory) absorb(signed *wire.Signed, forward func(key string)) error {
+	theirs, err := d.news(signed)
+	if err != nil {
+		d.metrics.rejected.Inc()
+	}
+	if theirs == nil {
+		return err
+	}
+	var changed []string
+	defer func() { d.notify(changed) }()
+	d.changing.Lock()
+	defer d.changing.Unlock()
+
+	current := d.table.record(theirs.Key)
+	merged := merge(current, theirs)
+	if proto.Equal(merged, current) {
+		return nil
+	}
+	if !bytes.Equal(wire.Marshal(merged), signed.Body) {
+		// Each side knew something that the other did not, so nobody has this version yet.
+		signed = wire.Seal(d.key, recordKind, merged)
+		forward = func(key string) { d.flood(key, nil) }
+	}
+	changed = d.install(merged, signed)
+	forward(merged.Key)
+	d.metrics.changes.WithLabelValues("remote").Inc()
+	return nil
+}
+
+// news returns the verified record, or nil if it adds nothing to ours. Most
+// add nothing, so the signature, which costs the most, is checked last.
+func (d *Directory) news(signed *wire.Signed) (*record, error) {
+	theirs, err := decode(signed)
+	if err != nil {
+		return nil, err
+	}
+	if e := d.entry(theirs.Key); e != nil {
+		if e.Digest == digestOf(signed.Body) {
+			return nil, nil
+		}
+		if ours := e.record(); proto.Equal(merge(ours, theirs), ours) {
+			return nil, nil
+		}
+	}
+	if _, err := wire.Open(signed, recordKind, new(record)); err != nil {
+		return nil, err
+	}
+	return theirs, nil
+}
+
+// install shows a new version to readers and starts saving it. The caller holds d.changing.
+func (d *Directory) install(r *record, signed *wire.Signed) (changed []string) {
+	e := newEntry(r, signed)
+	d.mu.Lock()
+	changed = d.table.put(e, r)
+	d.mu.Unlock()
+	d.save(e)
+	return changed
+}
+
+func (d *Directory) notify(topics []string) {
+	for _, topic := range topics {
+		for _, listener := range d.listeners {
+			listener(topic)
+		}
+	}
+}

@@ -1,0 +1,20 @@
+// Package directory knows which topics exist, their settings and their
+// members, and how consumers are defined. Every peer holds all of it and
+// answers from memory.
+//
+// Each topic, pattern and consumer has one small record, a state-based CRDT:
+// any two versions merge into a third, in any order and any number of times
+// (merge.go). Whoever makes a new version, by editing or merging, signs it.
+// Versions are compared by a digest of their content, so equal knowledge
+// compares equal whoever signed it.
+//
+// Changes flood to neighbours in coalesced batches (flood.go). Neighbours also
+// compare digests when they meet and periodically, and pull what differs
+// (reconcile.go); while nothing changes, that costs the same for any number of
+// topics.
+//
+// Records are never removed. A deleted topic leaves its epoch and its purge
+// floors, which keep a stale peer from bringing anything back.
+//
+// Names passed to this package must be in the normal form of package name.
+package directory
