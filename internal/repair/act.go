@@ -1,0 +1,162 @@
+package repair
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/peerd-net/peerd/internal/directory"
+	"github.com/peerd-net/peerd/internal/election"
+	"github.com/peerd-net/peerd/internal/placement"
+)
+
+const (
+	// maxUnvetted ends a round once so many plans wait for peers to answer.
+	maxUnvetted = 256
+	// A step that restores no missing copy waits for hesitation, doubled for
+	// each such step just before it. If keepers who disagree undo each other's
+	// steps, they do so ever more slowly.
+	hesitation   = 500 * time.Millisecond
+	maxDoublings = 7
+	streakGap    = 30 * time.Second
+	// stepGap is the least time between any two steps in one topic.
+	stepGap = 200 * time.Millisecond
+)
+
+// act carries out the pending plans that are ready, most endangered first.
+func (l *loop) act(v *view) {
+	queue := slices.SortedFunc(maps.Values(l.pending), func(a, b *tracked) int { return placement.ByUrgency(a.plan, b.plan) })
+	waiting := map[string]bool{} // Rings that this peer does not lead.
+	unvetted, throttled := 0, false
+	for _, t := range queue {
+		if at := l.earliest(t, v); at > v.now {
+			l.wakeBy(at)
+			continue
+		}
+		if throttled && t.plan.Copies > 0 || waiting[t.ring.Key()] {
+			continue
+		}
+		// Answers and reports may have come in since the plan was made.
+		if l.review(t.entry.Name, v); l.pending[t.entry.Name] == nil || l.earliest(t, v) > v.now {
+			continue
+		}
+		if !l.vetted(t, v) {
+			if unvetted++; unvetted == maxUnvetted {
+				return
+			}
+			continue
+		}
+		if !l.retiresOnlySelf(t) && !l.leads(t.ring) {
+			waiting[t.ring.Key()] = true
+			continue
+		}
+		if wait := l.limiter.Admit(t.plan, l.now()); wait > 0 {
+			throttled = true
+			l.wakeBy(l.now() + max(wait, stepGap))
+			continue
+		}
+		l.apply(t, v)
+	}
+}
+
+func urgent(plan placement.Plan) bool { return plan.Copies > 0 && plan.Online < plan.Replicas }
+
+// retiresOnlySelf is true of the last step of draining or shedding. It needs no
+// election and does not hesitate, so that it comes before the other keepers
+// notice a surplus and retire someone else.
+func (l *loop) retiresOnlySelf(t *tracked) bool {
+	return !slices.ContainsFunc(t.plan.Actions, func(a placement.Action) bool {
+		return a.Peer != l.self || a.To != placement.Leaving || a.Cause != placement.CauseIneligible
+	})
+}
+
+// earliest returns when t's plan may be carried out.
+func (l *loop) earliest(t *tracked, v *view) time.Duration {
+	at := t.actedAt + stepGap
+	if t.pendingSince-t.actedAt > streakGap {
+		t.streak = 0
+	}
+	if !urgent(t.plan) && (t.streak > 1 || !l.retiresOnlySelf(t)) {
+		at = max(at, t.pendingSince+hesitation<<min(max(t.streak-1, 0), maxDoublings))
+	}
+	for _, action := range t.plan.Actions {
+		if action.To == placement.Away && action.Cause == placement.CauseReactive && !v.presence.sawDepart[action.Peer] {
+			at = max(at, v.presence.since+min(l.cfg.Delay, startGrace))
+		}
+	}
+	return at
+}
+
+// vetted reports whether the peers that t's plan adds, and the keepers that it
+// takes for absent, were all tried just now. It starts trying the others.
+func (l *loop) vetted(t *tracked, v *view) bool {
+	vetted := true
+	try := func(id peer.ID, kind probe) {
+		if _, tried := v.presence.contacts[id]; !tried && id != l.self {
+			vetted = false
+			l.probe(id, kind)
+		}
+	}
+	for _, action := range t.plan.Actions {
+		if action.To == placement.Joining {
+			try(action.Peer, probeCandidate)
+		}
+	}
+	for _, id := range t.entry.Keepers() {
+		if !v.peer(id).Online {
+			try(id, probeAbsent)
+		}
+	}
+	return vetted
+}
+
+// leads bids for the lead of a ring and reports whether this peer has it.
+func (l *loop) leads(ring election.Ring) bool {
+	l.mu.Lock()
+	claim := l.elections.Bid(ring, l.now())
+	l.sendToken(claim.Send)
+	l.mu.Unlock()
+	if claim.Alone {
+		l.metrics.elections.WithLabelValues(outcomeAlone).Inc()
+	}
+	if !claim.Lead {
+		l.wakeBy(claim.Retry)
+	}
+	return claim.Lead
+}
+
+// apply writes t's plan into the directory and tells the members why.
+func (l *loop) apply(t *tracked, v *view) {
+	topic := t.entry.Name
+	if l.cfg.Directory.Topic(topic).Digest != t.entry.Digest {
+		return // The change is in the inbox, and brings a new plan.
+	}
+	changes := make([]directory.Member, len(t.plan.Actions))
+	for i, action := range t.plan.Actions {
+		changes[i] = directory.Member{Peer: action.Peer, State: directoryState[action.To]}
+	}
+	t.actedAt = v.now
+	if !urgent(t.plan) {
+		t.streak++
+	}
+	delete(l.pending, topic)
+	if err := l.cfg.Directory.SetStates(topic, changes...); err != nil {
+		l.cfg.Logger.Warn("cannot change a topic's keepers", "topic", topic, "error", err)
+		return
+	}
+	members := slices.Concat(t.entry.Members, changes)
+	for _, action := range t.plan.Actions {
+		if action.To == placement.Joining {
+			l.metrics.repairs.WithLabelValues(string(action.Cause)).Inc()
+			added := v.peers[action.Peer] // Later plans of this round see the new load.
+			added.KeptTopics++
+			added.FreeBytes -= t.bytes
+			v.peers[action.Peer] = added
+		}
+		l.cfg.Logger.Info("changed a topic's keepers",
+			"topic", topic, "action", action.Verb(), "peer", v.peer(action.Peer).Name, "reason", action.Reason)
+		l.announce(newEvent(topic, action.Verb(), action.Peer, action.Reason), members)
+	}
+}

@@ -1,0 +1,202 @@
+package repair
+
+import (
+	"context"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/peerd-net/peerd/internal/directory"
+	"github.com/peerd-net/peerd/internal/name"
+	"github.com/peerd-net/peerd/internal/placement"
+)
+
+const (
+	// pollInterval is how often the peer list is checked for news.
+	pollInterval = time.Second
+	// sweepInterval is how often all topics are planned with no cause, which
+	// notices trust that drifts with time.
+	sweepInterval = time.Minute
+	// gatherTime lets changes that come together be planned together.
+	gatherTime = 20 * time.Millisecond
+	// restFactor times a round's duration passes before the next, which bounds
+	// the share of a core that repair takes.
+	restFactor = 3
+	maxRest    = time.Second
+	// settleTime lets connections and reports arrive after a start or rejoin.
+	settleTime = time.Second
+	// oversleep this long means that the process was suspended.
+	oversleep = 3 * time.Second
+)
+
+// loop is the state of the one goroutine that plans and acts.
+type loop struct {
+	*Repair
+	topics  map[string]*tracked // Those that this peer is a member of.
+	pending map[string]*tracked // Those of them whose plan has actions.
+	limiter *placement.Limiter
+	// backlog is the bytes that each joining keeper has to fetch, over all topics.
+	backlog map[peer.ID]int64
+
+	peersDigest uint64
+	reviewAt    time.Duration // When all topics are next planned.
+	wakeAt      time.Duration
+	settleAt    time.Duration // Unless zero, nothing is done before then.
+	kept, led   int           // Tracked topics at risk.
+	orphans     int
+}
+
+func newLoop(r *Repair) *loop {
+	return &loop{
+		Repair: r, topics: map[string]*tracked{}, pending: map[string]*tracked{},
+		limiter: placement.NewLimiter(), backlog: map[peer.ID]int64{},
+	}
+}
+
+func (l *loop) run(ctx context.Context) {
+	stored := l.cfg.Directory.All()
+	l.post(func(in *inbox) {
+		for _, t := range stored {
+			in.topics[t.Name] = true
+		}
+	})
+	select {
+	case <-ctx.Done():
+		return
+	case <-l.cfg.Directory.Synced():
+	}
+	for {
+		began := l.now()
+		l.round(ctx)
+		ended := l.now()
+		if !pause(ctx, min(max(gatherTime, restFactor*(ended-began)), maxRest)) {
+			return
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-l.work:
+		case <-time.After(l.wakeAt - l.now()):
+		}
+		if l.now()-ended > pollInterval+oversleep {
+			l.settleAt = l.now() + settleTime
+		}
+	}
+}
+
+// round plans whatever may have changed, then acts on the plans.
+func (l *loop) round(ctx context.Context) {
+	if l.settleAt != 0 && l.now() >= l.settleAt {
+		l.cfg.Directory.Refresh(ctx, "")
+		l.settleAt = 0
+	}
+	l.mu.Lock()
+	in := l.inbox
+	l.inbox = inbox{topics: map[string]bool{}}
+	l.elections.Forget(l.now())
+	l.mu.Unlock()
+
+	v := l.view()
+	l.wakeAt = v.now + pollInterval
+	if in.unsettled {
+		l.settleAt = v.now + settleTime
+	}
+	for topic := range in.topics {
+		l.review(topic, v)
+	}
+	if in.shedBytes != nil {
+		l.shed(*in.shedBytes, v)
+	}
+	if digest := v.digest(); in.allTopics || digest != l.peersDigest || v.now >= l.reviewAt {
+		l.peersDigest = digest
+		l.sweep(v)
+	}
+	l.atRiskKept.Store(int64(l.kept))
+	l.atRiskLed.Store(int64(l.led + l.orphans))
+
+	if l.settleAt == 0 {
+		l.act(v)
+	} else {
+		l.wakeBy(l.settleAt)
+	}
+	l.wakeBy(l.reviewAt)
+}
+
+func (l *loop) wakeBy(at time.Duration) { l.wakeAt = min(l.wakeAt, at) }
+
+// sweep plans every tracked topic.
+func (l *loop) sweep(v *view) {
+	l.reviewAt = v.now + sweepInterval
+	keepers := map[peer.ID]bool{}
+	for topic, t := range l.topics {
+		l.review(topic, v)
+		for _, id := range t.ring {
+			keepers[id] = true
+		}
+	}
+	l.inquire(keepers)
+	l.orphans = l.countOrphans(v)
+}
+
+// countOrphans counts the topics with no member online. They are the most at
+// risk and nobody tracks them, so the online peer with the smallest id does it.
+func (l *loop) countOrphans(v *view) (orphans int) {
+	if v.online[0] != l.self {
+		return 0
+	}
+	for _, t := range l.cfg.Directory.All() {
+		if l.topics[t.Name] == nil && !name.IsInternal(t.Name) && len(v.electorate(t)) == 0 {
+			orphans++
+		}
+	}
+	return orphans
+}
+
+// review brings a topic's plan and its part in the totals up to date.
+func (l *loop) review(topic string, v *view) {
+	entry := l.cfg.Directory.Topic(topic)
+	t := l.topics[topic]
+	if t != nil {
+		l.count(t, -1)
+	}
+	if !entry.Exists || entry.State(l.self) == directory.Gone {
+		delete(l.topics, topic)
+		delete(l.pending, topic)
+		return
+	}
+	if t == nil {
+		t = &tracked{}
+		l.topics[topic] = t
+	}
+	t.update(entry, l.cfg.TopicBytes(topic), v)
+	l.count(t, +1)
+	wasPending := l.pending[topic] != nil
+	t.plan = l.plan(t, v)
+	if _, responsible := t.ring.Next(l.self); !responsible || len(t.plan.Actions) == 0 {
+		delete(l.pending, topic)
+	} else if !wasPending {
+		t.pendingSince = v.now
+		l.pending[topic] = t
+	}
+	if t.plan.Recheck > 0 {
+		l.reviewAt = min(l.reviewAt, v.now+t.plan.Recheck)
+	}
+}
+
+// count adds a topic to the totals, or with a negative sign takes it out.
+func (l *loop) count(t *tracked, sign int) {
+	for id := range t.joiningSince {
+		if l.backlog[id] += int64(sign) * t.bytes; l.backlog[id] == 0 {
+			delete(l.backlog, id)
+		}
+	}
+	if t.online >= t.entry.Settings.Replicas || name.IsInternal(t.entry.Name) {
+		return
+	}
+	if t.entry.State(l.self).Keeps() {
+		l.kept += sign
+	}
+	if t.ring[0] == l.self { // Never empty, since this peer is an online member.
+		l.led += sign
+	}
+}
