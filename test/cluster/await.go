@@ -118,6 +118,22 @@ func (c *Cluster) TryCopies(ctx context.Context, observer *Peer, topic string, n
 	return keepers, nil
 }
 
+// TryAgreedCopies is [Cluster.TryCopies] with every running peer as an
+// observer, all naming the same keepers.
+func (c *Cluster) TryAgreedCopies(ctx context.Context, topic string, n int) (agreed []*Peer, err error) {
+	for _, observer := range c.Running() {
+		keepers, err := c.TryCopies(ctx, observer, topic, n)
+		if err != nil {
+			return nil, err
+		}
+		if len(Without(agreed, keepers...)) > 0 {
+			return nil, fmt.Errorf("%s has %s on %v, and others have it on %v", observer, topic, keepers, agreed)
+		}
+		agreed = keepers
+	}
+	return agreed, nil
+}
+
 // AwaitCopies waits until [Cluster.TryCopies] succeeds, and returns the keepers.
 func (c *Cluster) AwaitCopies(observer *Peer, topic string, n int) (keepers []*Peer) {
 	c.t.Helper()

@@ -25,6 +25,7 @@ type Peer struct {
 	Key    string
 	Join   []string
 	Flags  []string // Further flags of peerd run.
+	Args   []string // If set, the whole command line, in place of the fields above.
 	Env    []string // Further variables, as NAME=value.
 	Binary string   // Empty for the one under test.
 	Token  string   // Sent with requests and commands; give the peer its own through Flags.
@@ -86,6 +87,9 @@ func (p *Peer) Launch() {
 // RunArgs returns the arguments that start the peer. Pass them to [Peer.Run]
 // to see a start that should fail.
 func (p *Peer) RunArgs() []string {
+	if p.Args != nil {
+		return p.Args
+	}
 	args := []string{"run"}
 	add := func(flag string, values ...string) {
 		for _, value := range values {
