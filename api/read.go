@@ -59,7 +59,7 @@ func (r *Reader) Messages() iter.Seq2[Message, error] {
 			switch {
 			case item.Kind == KindGap:
 				err = item.Gap
-			case item.Kind == KindEnd && !item.Complete:
+			case item.Kind == KindEnd && !item.Complete && !r.options.Follow:
 				err = ErrIncomplete
 			case item.Kind != KindMessage && err == nil:
 				continue

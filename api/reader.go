@@ -121,7 +121,7 @@ func (r *Reader) advance() error {
 	r.seen.disconnect()
 	if r.options.Limit > 0 && r.returned >= r.options.Limit {
 		// Only the end was lost, and with it the cursor that covers the last messages.
-		return r.end(len(r.seen.ahead) == 0 && r.options.Follow)
+		return r.end(false)
 	}
 	r.pace.forever = r.options.Follow
 	if err := r.pace.wait(r.ctx, r.client, err); err != nil {
@@ -190,6 +190,9 @@ func (r *Reader) decodeMark(kind frame.Kind, body []byte) error {
 	}
 	r.options.Cursor = mark.Cursor
 	covers := r.seen.cursor()
+	if kind == frame.KindEnd {
+		_, _ = r.frames.Peek(1) // Reaching the end of the body lets the connection be used again.
+	}
 	switch {
 	case kind == frame.KindCursor:
 		if covers {

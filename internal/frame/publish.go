@@ -1,6 +1,9 @@
 package frame
 
-import "encoding/binary"
+import (
+	"bufio"
+	"encoding/binary"
+)
 
 // Publish is the head of a request. Its number comes back in the answer, a
 // [Receipt] or a [Problem]; answers come in any order.
@@ -82,4 +85,19 @@ func (p *Problem) Parse(body []byte) error {
 	p.Number = f.uint()
 	p.JSON = f.rest
 	return f.err
+}
+
+// SkipPublish consumes the body of a request without holding it in memory, and
+// returns its number.
+func SkipPublish(r *bufio.Reader, size int) (number uint64, err error) {
+	start, err := r.Peek(min(size, binary.MaxVarintLen64))
+	if err != nil {
+		return 0, err
+	}
+	f := fields{rest: start}
+	if number = f.uint(); f.err != nil {
+		return 0, f.err
+	}
+	_, err = r.Discard(size)
+	return number, err
 }

@@ -1,0 +1,46 @@
+// Package httpapi serves a peer's HTTP API: it guards and validates requests,
+// hands them to a [Backend], and encodes the answers and event streams.
+//
+// One table, in routes.go, drives routing, access, the accepted options and
+// the OpenAPI description.
+package httpapi
+
+import (
+	"context"
+	"io"
+
+	"github.com/peerd-net/peerd/api"
+	"github.com/peerd-net/peerd/internal/topic"
+)
+
+// Backend is the peer behind the API. It gets valid, normalised names and
+// options. An error that is not an [*api.Problem] is answered with 500.
+type Backend interface {
+	// Submit never blocks, and takes requests in order.
+	Submit(requests ...topic.Publish)
+	// Read refuses by returning an error before it calls Open.
+	Read(ctx context.Context, query topic.Query, sink topic.Sink) error
+
+	Status() api.Status
+	Peers(ctx context.Context) []api.Peer
+	Events() []api.Event
+	Network() api.Network
+	Ready(synced bool) error
+
+	// Topics gets "**" as match when the client gave none.
+	Topics(ctx context.Context, match, after string, limit int) (api.TopicList, error)
+	Topic(ctx context.Context, name string) (api.Topic, error)
+	Configure(ctx context.Context, nameOrPattern string, settings api.TopicSettings) (api.Topic, error)
+	Purge(ctx context.Context, name string) error
+	Delete(ctx context.Context, name string) error
+
+	Ack(ctx context.Context, consumer, cursor string) (replicated bool, err error)
+	Consumers(ctx context.Context) ([]api.Consumer, error)
+	DeleteConsumer(ctx context.Context, name string) error
+
+	Drain(ctx context.Context) (api.Drain, error)
+	Undrain(ctx context.Context) (api.Drain, error)
+	DrainState() api.Drain
+	Backup(ctx context.Context, w io.Writer) error
+	BackupSize() int64
+}

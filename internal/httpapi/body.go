@@ -1,0 +1,140 @@
+package httpapi
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"strings"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/peerd-net/peerd/api"
+)
+
+// receive returns the body, or tooLarge as soon as it is known to exceed limit.
+func (s *Server) receive(c *call, limit int, tooLarge error) ([]byte, error) {
+	if c.r.ContentLength > int64(limit) {
+		return nil, tooLarge
+	}
+	if encoding := c.r.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
+		return nil, api.Errorf(api.CodeInvalid, "Content-Encoding %.40q is not supported; send the body as it is, and name any compression in Content-Type", encoding)
+	}
+	// A body of unknown length is taken to be small until it proves otherwise.
+	sizes := []int{smallBodyBytes, limit + 1}
+	if c.r.ContentLength >= 0 {
+		sizes = []int{int(c.r.ContentLength)}
+	}
+	var body []byte
+	for _, size := range sizes {
+		if err := s.room.take(c.ctx(), &c.claim, size); err != nil {
+			return nil, err
+		}
+		grown := make([]byte, size)
+		had := copy(grown, body)
+		n, err := s.fill(grown[had:], c.r.Body, c.control())
+		body = grown[:had+n]
+		switch {
+		case len(body) > limit:
+			return nil, tooLarge
+		case err == io.EOF || int64(len(body)) == c.r.ContentLength:
+			c.received = true
+			return body, nil
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			return nil, api.Errorf(api.CodeTooSlow, "the body stopped arriving, and nothing was stored; send at least 64 KiB every %v", s.limits.receive)
+		case err != nil:
+			return nil, api.Errorf(api.CodeInvalid, "the body was cut short (%v), and nothing was stored; send it again", err)
+		}
+	}
+	return nil, tooLarge
+}
+
+type deadliner interface{ SetReadDeadline(time.Time) error }
+
+// fill reads until buffer is full, as long as the sender keeps up a modest pace.
+func (s *Server) fill(buffer []byte, r io.Reader, conn deadliner) (n int, err error) {
+	for due := 0; n < len(buffer) && err == nil; {
+		if n >= due {
+			if err := conn.SetReadDeadline(time.Now().Add(s.limits.receive)); err != nil {
+				return n, err
+			}
+			due = n + smallBodyBytes
+		}
+		var read int
+		read, err = r.Read(buffer[n:])
+		n += read
+	}
+	return n, err
+}
+
+// honourBOM drops a byte-order mark, and converts from UTF-16 if it says so.
+func honourBOM(body []byte) ([]byte, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), body)
+	if err != nil {
+		return nil, api.Errorf(api.CodeInvalid, "the body is not the text that its byte-order mark announces (%v); save it as UTF-8", err)
+	}
+	return text, nil
+}
+
+// receiveJSON decodes the body whatever its content type. An empty one is {}.
+func (s *Server) receiveJSON(c *call, limit int, into any) error {
+	body, err := s.receive(c, limit, api.Errorf(api.CodeTooLarge, "the body is larger than %v; send only the options that this route takes", api.Size(limit)))
+	if err == nil {
+		body, err = honourBOM(body)
+	}
+	if err != nil || len(bytes.TrimSpace(body)) == 0 {
+		return err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(into); err != nil {
+		return api.Errorf(api.CodeInvalid, "the body %.300s; it takes a JSON object with any of %s", explainJSON(err), fieldNames(into))
+	}
+	if len(bytes.TrimSpace(body[decoder.InputOffset():])) > 0 {
+		return api.Errorf(api.CodeInvalid, "the body goes on after its JSON object; send one object")
+	}
+	return nil
+}
+
+// explainJSON turns a decoding error into a predicate without Go's type names.
+func explainJSON(err error) string {
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		if mismatch.Field == "" {
+			return "is a JSON " + mismatch.Value + ", not an object"
+		}
+		return fmt.Sprintf("has a JSON %s in %q, where %s belongs", mismatch.Value, mismatch.Field, describeType(mismatch.Type))
+	}
+	if _, ok := errors.AsType[*json.SyntaxError](err); ok || errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Sprintf("is not valid JSON (%v)", err)
+	}
+	return "has a mistake: " + strings.TrimPrefix(err.Error(), "json: ")
+}
+
+func describeType(t reflect.Type) string {
+	switch t.Kind() {
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Int:
+		return "a whole number"
+	case reflect.Slice:
+		return "a list of strings"
+	case reflect.Map:
+		return "an object of strings"
+	default:
+		return "a string"
+	}
+}
+
+func fieldNames(object any) string {
+	var names []string
+	for field := range reflect.TypeOf(object).Elem().Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		names = append(names, name)
+	}
+	return strings.Join(names, ", ")
+}

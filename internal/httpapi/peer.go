@@ -1,0 +1,80 @@
+package httpapi
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strconv"
+
+	"github.com/peerd-net/peerd/api"
+)
+
+func (s *Server) status(c *call) error {
+	status := s.backend.Status()
+	status.Addresses, status.Tags = listOf(status.Addresses, nil), listOf(status.Tags, nil)
+	return c.sendJSON(http.StatusOK, status)
+}
+
+func (s *Server) peers(c *call) error {
+	return c.sendJSON(http.StatusOK, api.PeerList{Peers: listOf(s.backend.Peers(c.ctx()), func(p api.Peer) api.Peer {
+		p.Tags, p.Neighbors, p.Reports = listOf(p.Tags, nil), listOf(p.Neighbors, nil), listOf(p.Reports, nil)
+		return p
+	})})
+}
+
+func (s *Server) events(c *call) error {
+	return c.sendJSON(http.StatusOK, api.EventList{Events: listOf(s.backend.Events(), nil)})
+}
+
+func (s *Server) network(c *call) error { return c.sendJSON(http.StatusOK, s.backend.Network()) }
+
+func (s *Server) drainState(c *call) error { return c.sendJSON(http.StatusOK, s.backend.DrainState()) }
+
+func (s *Server) drain(c *call) error { return changeDrain(c, s.backend.Drain) }
+
+func (s *Server) undrain(c *call) error { return changeDrain(c, s.backend.Undrain) }
+
+func changeDrain(c *call, change func(context.Context) (api.Drain, error)) error {
+	state, err := change(c.ctx())
+	if err != nil {
+		return err
+	}
+	return c.sendJSON(http.StatusOK, state)
+}
+
+func (s *Server) backup(c *call) error {
+	// A snapshot keeps disk space from being freed, so it is not waited for long.
+	out := &stream{call: c, contentType: binaryType, stall: 5 * s.limits.send}
+	c.w.Header().Set(api.BackupSizeHeader, strconv.FormatInt(s.backend.BackupSize(), 10))
+	err := s.streaming(c, func(ctx context.Context) error { return s.backend.Backup(ctx, out) })
+	if err != nil && out.started {
+		if out.err == nil && !errors.Is(err, context.Canceled) {
+			s.log.Error("a backup failed part way", "error", err)
+		}
+		panic(http.ErrAbortHandler) // A clean end would pass for a whole backup.
+	}
+	return err
+}
+
+func (s *Server) scrape(c *call) error {
+	s.metrics.ServeHTTP(c.w, c.r)
+	return nil
+}
+
+func (s *Server) healthz(c *call) error { return c.send(http.StatusOK, textType, []byte("ok\n")) }
+
+func (s *Server) readyz(c *call) error {
+	synced, err := c.boolOption("synced")
+	if err != nil {
+		return err
+	}
+	if err := s.backend.Ready(synced != nil && *synced); err != nil {
+		if _, known := errors.AsType[*api.Problem](err); !known {
+			return api.Errorf(api.CodeUnavailable, "%v", err)
+		}
+		return err
+	}
+	return s.healthz(c)
+}
+
+func (s *Server) openAPI(c *call) error { return c.send(http.StatusOK, yamlType, []byte(api.OpenAPI)) }

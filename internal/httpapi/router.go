@@ -1,0 +1,151 @@
+package httpapi
+
+import (
+	"net/http"
+	"net/http/pprof"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/peerd-net/peerd/api"
+	"github.com/peerd-net/peerd/internal/httpapi/page"
+)
+
+// tokenOption carries the read token, on any route.
+const tokenOption = "access_token"
+
+func (s *Server) apiHandler() http.Handler {
+	mux := s.newMux(routes, s.guard)
+	mux.Handle("/{$}", s.guarded(public, page.Handler().ServeHTTP))
+	mux.Handle("/assets/", s.guarded(public, page.Handler().ServeHTTP))
+	mux.Handle("/debug/pprof/", s.guarded(full, pprof.Index))
+	mux.Handle("/debug/pprof/profile", s.guarded(full, pprof.Profile))
+	mux.Handle("/debug/pprof/trace", s.guarded(full, pprof.Trace))
+	mux.Handle("/", s.handler(func(c *call) error {
+		if _, err := s.guard.admit(c.w, c.r, "", public); err != nil {
+			return err
+		}
+		return api.Errorf(api.CodeNotFound, "there is no route %.200q; /openapi.yaml lists them, and topic names are joined by dots, not slashes", c.r.URL.Path)
+	}))
+
+	preflight := s.handler(func(c *call) error { return s.guard.preflight(c.w, c.r) })
+	// The mux would redirect /v1/topics//messages to the topic "messages".
+	unclean := s.handler(func(c *call) error {
+		s.guard.shareWith(c.w, c.r)
+		return api.Errorf(api.CodeInvalid, "the path %.200q has an empty or dots-only part; is a name missing?", c.r.URL.Path)
+	})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch target := r.URL.EscapedPath(); {
+		case isPreflight(r):
+			preflight.ServeHTTP(w, r)
+		case target != "/" && path.Clean(target) != strings.TrimSuffix(target, "/"):
+			unclean.ServeHTTP(w, r)
+		default:
+			mux.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (s *Server) probesHandler() http.Handler {
+	mux := s.newMux(slices.DeleteFunc(slices.Clone(routes), func(r route) bool { return !r.probe }), nil)
+	mux.Handle("/", s.handler(func(*call) error {
+		return api.Errorf(api.CodeNotFound, "this port serves only /metrics, /healthz and /readyz; use the peer's --api address for the rest")
+	}))
+	return mux
+}
+
+// newMux serves routes, to anyone if guard is nil.
+func (s *Server) newMux(routes []route, guard *guard) *http.ServeMux {
+	byPath := map[string][]*route{}
+	for i := range routes {
+		byPath[routes[i].path] = append(byPath[routes[i].path], &routes[i])
+	}
+	mux := http.NewServeMux()
+	for pattern, methods := range byPath {
+		mux.Handle(pattern, s.handler(func(c *call) error { return s.dispatch(c, methods, guard) }))
+	}
+	return mux
+}
+
+func (s *Server) dispatch(c *call, methods []*route, guard *guard) error {
+	var queryErr error
+	if c.r.URL.RawQuery != "" {
+		c.query, queryErr = url.ParseQuery(c.r.URL.RawQuery)
+	}
+	index := slices.IndexFunc(methods, func(r *route) bool {
+		return r.method == c.r.Method || r.method == http.MethodGet && c.r.Method == http.MethodHead && !r.streams
+	})
+	need := public
+	if index >= 0 {
+		need = methods[index].access
+	}
+	if guard != nil {
+		var err error
+		if c.access, err = guard.admit(c.w, c.r, c.query.Get(tokenOption), need); err != nil {
+			return err
+		}
+	}
+	if index < 0 {
+		return wrongMethod(c, methods)
+	}
+	if queryErr != nil {
+		return api.Errorf(api.CodeInvalid, "the query cannot be read (%.200v); join options with &, and escape other punctuation", queryErr)
+	}
+	if err := methods[index].checkQuery(c.query); err != nil {
+		return err
+	}
+	return methods[index].handle(s, c)
+}
+
+func wrongMethod(c *call, methods []*route) error {
+	var names []string
+	for _, r := range methods {
+		names = append(names, r.method)
+	}
+	allowed := strings.Join(names, ", ")
+	c.w.Header().Set("Allow", allowed)
+	return api.Errorf(api.CodeMethodNotAllowed, "%s does not take %.20s; use %s", methods[0].path, c.r.Method, allowed)
+}
+
+func (r *route) checkQuery(query url.Values) error {
+	for name, values := range query {
+		if len(values) > 1 {
+			return api.Errorf(api.CodeInvalid, "the query parameter %.40q is given %d times; give it once", name, len(values))
+		}
+		if name == tokenOption || slices.ContainsFunc(r.query, func(o option) bool { return o.name == name }) {
+			continue
+		}
+		var known []string
+		for _, o := range r.query {
+			known = append(known, o.name)
+		}
+		if known == nil {
+			known = []string{"none"}
+		}
+		return api.Errorf(api.CodeInvalid, "unknown query parameter %.40q; %s %s takes %s", name, r.method, r.path, strings.Join(known, ", "))
+	}
+	return nil
+}
+
+// guarded puts a handler that is not part of the API behind the guard.
+func (s *Server) guarded(need access, next http.HandlerFunc) http.Handler {
+	return s.handler(func(c *call) error {
+		_, err := s.guard.admit(c.w, c.r, "", need)
+		if err == nil {
+			next(c.w, c.r)
+		}
+		return err
+	})
+}
+
+// handler answers with a problem when handle fails.
+func (s *Server) handler(handle func(*call) error) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		c := &call{w: w, r: r}
+		defer func() { s.room.release(c.claim) }()
+		if err := handle(c); err != nil {
+			s.refuse(c, err)
+		}
+	})
+}

@@ -1,0 +1,195 @@
+package httpapi
+
+import (
+	"net/http"
+
+	"github.com/peerd-net/peerd/api"
+	"github.com/peerd-net/peerd/internal/frame"
+)
+
+// route is one operation of the API.
+type route struct {
+	method, path string
+	id, summary  string
+	access       access
+	handle       func(*Server, *call) error
+	// probe routes are also served on the metrics port.
+	probe bool
+	// streams marks answers that may not end, for which HEAD makes no sense.
+	streams bool
+
+	query, headers []option
+	body           []content
+	answers        []answer
+}
+
+// option is a query parameter or a header. The type of its example is its type.
+type option struct {
+	name, doc string
+	example   any
+}
+
+// content is a media type, with a value of its Go type unless it is opaque.
+type content struct {
+	mediaType string
+	shape     any
+}
+
+// answer is a success. Any route can also answer with a problem.
+type answer struct {
+	status  int
+	doc     string
+	content []content
+}
+
+func asJSON(shape any) []content { return []content{{jsonType, shape}} }
+
+func ok(doc string, content []content) []answer { return []answer{{http.StatusOK, doc, content}} }
+
+var (
+	asText      = []content{{textType, nil}}
+	done        = []answer{{http.StatusNoContent, "Done.", nil}}
+	drainState  = ok("The state of the drain.", asJSON(api.Drain{}))
+	readHeaders = []option{{"Last-Event-ID", "A cursor. Overrides cursor and since.", "AQx"}}
+	readAnswers = ok("The events: open, then messages, gaps and cursors, and end if the read is finite.",
+		[]content{{ndjsonType, api.Line{}}, {sseType, nil}, {textType, nil}, {frame.ContentType, nil}})
+)
+
+var routes = []route{
+	{
+		method: http.MethodPost, path: "/v1/topics/{topic}/messages", access: full, handle: (*Server).publish,
+		id: "publish", summary: "Publish a message, or many",
+		query: []option{
+			{"split", "lines: each non-empty line is a message. json: each line is an object with text or base64, content_type and meta.", "lines"},
+			{"copies", "Wait for so many synced copies on any peers, or answer 424.", 3},
+			{"timeout", "The longest wait for copies.", "5s"},
+		},
+		headers: []option{
+			{"Idempotency-Key", "A retry on the same topic and peer within 24 hours returns the first id.", "order-17"},
+			{"Peerd-Meta-Name", "Any header that starts with Peerd-Meta- travels with the message.", "value"},
+		},
+		body: []content{{"*/*", nil}},
+		answers: []answer{
+			{http.StatusCreated, "The wanted copies exist.", asJSON(api.Receipt{})},
+			{http.StatusAccepted, "Stored with fewer copies so far; replication goes on.", asJSON(api.Receipt{})},
+		},
+	},
+	{
+		method: http.MethodGet, path: "/v1/publish", access: full, handle: (*Server).publishConnection, streams: true,
+		id: "publishConnection", summary: "Open a pipelined publish connection",
+		headers: []option{{"Upgrade", "The protocol to switch to.", frame.Protocol}},
+		answers: []answer{{http.StatusSwitchingProtocols, "Binary frames follow in both directions.", nil}},
+	},
+	{
+		method: http.MethodGet, path: "/v1/topics/{topic}/messages", access: readOnly, handle: (*Server).readByQuery, streams: true,
+		id: "read", summary: "Read a topic or a pattern",
+		query: []option{
+			{"since", "all (the default), new, last, a duration, a date or an RFC 3339 time.", "10m"},
+			{"cursor", "Resume after a cursor from any peer. Overrides since.", "AQx"},
+			{"follow", "Keep streaming after catching up. The default for sse.", true},
+			{"limit", "End after so many messages.", 100},
+			{"consumer", "Resume from this consumer's acknowledged position. Needs the full token.", "loader"},
+			{"format", "ndjson (the default), sse, raw or binary.", "ndjson"},
+		},
+		headers: readHeaders, answers: readAnswers,
+	},
+	{
+		method: http.MethodPost, path: "/v1/topics/{topic}/read", access: readOnly, handle: (*Server).readByBody,
+		id: "readWithBody", summary: "Read, with the options in the body",
+		headers: readHeaders, body: asJSON(readRequest{}), answers: readAnswers,
+	},
+	{
+		method: http.MethodDelete, path: "/v1/topics/{topic}/messages", access: full, handle: (*Server).purge,
+		id: "purge", summary: "Remove the messages that a topic has now", answers: done,
+	},
+	{
+		method: http.MethodGet, path: "/v1/topics", access: readOnly, handle: (*Server).topics,
+		id: "listTopics", summary: "List the network's topics",
+		query: []option{
+			{"match", "Only topics that match this pattern.", "sensors.**"},
+			{"after", "The previous page's next.", "orders"},
+			{"limit", "Topics on a page: 1,000 at most, and by default.", 100},
+		},
+		answers: ok("A page of topics.", asJSON(api.TopicList{})),
+	},
+	{
+		method: http.MethodGet, path: "/v1/topics/{topic}", access: readOnly, handle: (*Server).topic,
+		id: "getTopic", summary: "Describe a topic", answers: ok("The topic.", asJSON(api.Topic{})),
+	},
+	{
+		method: http.MethodPut, path: "/v1/topics/{topic}", access: full, handle: (*Server).configure,
+		id: "configure", summary: "Change the settings of a topic or a pattern; omitted stays, null clears",
+		body: asJSON(api.TopicSettings{}), answers: ok("The settings now in effect.", asJSON(api.Topic{})),
+	},
+	{
+		method: http.MethodDelete, path: "/v1/topics/{topic}", access: full, handle: (*Server).deleteTopic,
+		id: "deleteTopic", summary: "Purge a topic and forget it", answers: done,
+	},
+	{
+		method: http.MethodPost, path: "/v1/consumers/{name}/ack", access: full, handle: (*Server).ack,
+		id: "ack", summary: "Move a consumer's position forward", body: asJSON(api.AckRequest{}),
+		answers: []answer{
+			{http.StatusOK, "The position is replicated.", asJSON(api.Ack{})},
+			{http.StatusAccepted, "The position is only on this peer so far.", asJSON(api.Ack{})},
+		},
+	},
+	{
+		method: http.MethodGet, path: "/v1/consumers", access: readOnly, handle: (*Server).consumers,
+		id: "listConsumers", summary: "List the consumers", answers: ok("Positions and lag.", asJSON(api.ConsumerList{})),
+	},
+	{
+		method: http.MethodDelete, path: "/v1/consumers/{name}", access: full, handle: (*Server).deleteConsumer,
+		id: "deleteConsumer", summary: "Forget a consumer", answers: done,
+	},
+	{
+		method: http.MethodGet, path: "/v1/status", access: readOnly, handle: (*Server).status,
+		id: "status", summary: "Describe this peer", answers: ok("This peer.", asJSON(api.Status{})),
+	},
+	{
+		method: http.MethodGet, path: "/v1/peers", access: readOnly, handle: (*Server).peers,
+		id: "listPeers", summary: "List the other peers", answers: ok("Peers, trust and its evidence.", asJSON(api.PeerList{})),
+	},
+	{
+		method: http.MethodGet, path: "/v1/events", access: readOnly, handle: (*Server).events,
+		id: "listEvents", summary: "List this peer's placement decisions", answers: ok("Recent decisions.", asJSON(api.EventList{})),
+	},
+	{
+		method: http.MethodGet, path: "/v1/network", access: readOnly, handle: (*Server).network,
+		id: "network", summary: "Describe the whole network", answers: ok("The census.", asJSON(api.Network{})),
+	},
+	{
+		method: http.MethodGet, path: "/v1/drain", access: readOnly, handle: (*Server).drainState,
+		id: "drainState", summary: "Tell whether this peer is safe to wipe", answers: drainState,
+	},
+	{
+		method: http.MethodPost, path: "/v1/drain", access: full, handle: (*Server).drain,
+		id: "drain", summary: "Start handing everything over", answers: drainState,
+	},
+	{
+		method: http.MethodDelete, path: "/v1/drain", access: full, handle: (*Server).undrain,
+		id: "undrain", summary: "Undo a drain", answers: drainState,
+	},
+	{
+		method: http.MethodGet, path: "/v1/backup", access: full, handle: (*Server).backup, streams: true,
+		id: "backup", summary: "Take a consistent snapshot of what this peer holds",
+		answers: ok("The snapshot. "+api.BackupSizeHeader+" estimates its size.", []content{{binaryType, nil}}),
+	},
+	{
+		method: http.MethodGet, path: "/metrics", access: readOnly, handle: (*Server).scrape, probe: true,
+		id: "metrics", summary: "Prometheus metrics", answers: ok("The metrics.", asText),
+	},
+	{
+		method: http.MethodGet, path: "/healthz", access: public, handle: (*Server).healthz, probe: true,
+		id: "health", summary: "Tell whether the process is alive", answers: ok("It is.", asText),
+	},
+	{
+		method: http.MethodGet, path: "/readyz", access: public, handle: (*Server).readyz, probe: true,
+		id: "ready", summary: "Tell whether this peer can serve; 503 if not",
+		query:   []option{{"synced", "Also require that this peer's copies have caught up.", true}},
+		answers: ok("It can.", asText),
+	},
+	{
+		method: http.MethodGet, path: "/openapi.yaml", access: public, handle: (*Server).openAPI,
+		id: "openapi", summary: "This description", answers: ok("OpenAPI 3.1.", []content{{yamlType, nil}}),
+	},
+}

@@ -1,0 +1,209 @@
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/peerd-net/peerd/api"
+)
+
+// maxScrapers bounds the connections to the metrics port.
+const maxScrapers = 64
+
+// Config is what a [Server] needs.
+type Config struct {
+	// Listen is the API's address. MetricsListen, if set, serves only the
+	// metrics and the probes, with no token.
+	Listen, MetricsListen string
+	// Token allows everything, and ReadToken what changes nothing.
+	Token, ReadToken string
+	// AllowOrigins are the web pages that may use the API.
+	AllowOrigins []string
+
+	Backend  Backend
+	Gatherer prometheus.Gatherer
+	Metrics  prometheus.Registerer
+	Logger   *slog.Logger
+}
+
+// Server serves the API.
+type Server struct {
+	backend Backend
+	log     *slog.Logger
+	guard   *guard
+	limits  limits
+	room    room
+	metrics http.Handler
+	errors  *prometheus.CounterVec
+
+	connections, readers slots
+	api, probes          *net.TCPListener
+
+	// stopping ends streams as shutdown begins, and stopped all that is left after the grace.
+	stopping, stopped context.Context
+	// handlers is read-locked by each running handler, hijacking ones included.
+	handlers sync.RWMutex
+}
+
+// New binds the ports. Nothing is served until [Server.Run].
+func New(cfg Config) (*Server, error) { return newServer(cfg, defaultLimits) }
+
+func newServer(cfg Config, limits limits) (*Server, error) {
+	s := &Server{
+		backend:     cfg.Backend,
+		log:         cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
+		limits:      limits,
+		room:        room{semaphore.NewWeighted(limits.smallRoom), semaphore.NewWeighted(limits.largeRoom), limits.roomWait},
+		connections: slots{limit: limits.connections},
+		readers:     slots{limit: limits.readers},
+	}
+	var err error
+	if s.guard, err = newGuard(cfg); err != nil {
+		return nil, err
+	}
+	address, err := resolve("--api", cfg.Listen)
+	if err != nil {
+		return nil, err
+	}
+	if cfg.Token == "" && !address.IP.IsLoopback() {
+		return nil, fmt.Errorf("--api %s can be reached from other machines, so it needs a token; set --api-token or --api-token-file, or use a loopback address such as %s",
+			cfg.Listen, api.DefaultAddress)
+	}
+	if s.api, err = listen("--api", address); err != nil {
+		return nil, err
+	}
+	if cfg.MetricsListen != "" {
+		if address, err = resolve("--metrics", cfg.MetricsListen); err == nil {
+			s.probes, err = listen("--metrics", address)
+		}
+		if err != nil {
+			s.api.Close()
+			return nil, err
+		}
+	}
+	s.instrument(cfg)
+	return s, nil
+}
+
+func resolve(flag, address string) (*net.TCPAddr, error) {
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%s %q: %w; write HOST:PORT, such as %s", flag, address, err, api.DefaultAddress)
+	}
+	return resolved, nil
+}
+
+func listen(flag string, address *net.TCPAddr) (*net.TCPListener, error) {
+	listener, err := net.ListenTCP("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%w; stop what uses that port, or choose another address with %s", err, flag)
+	}
+	return listener, nil
+}
+
+func (s *Server) instrument(cfg Config) {
+	gatherer := cfg.Gatherer
+	if gatherer == nil {
+		gatherer = prometheus.NewRegistry()
+	}
+	s.metrics = promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{
+		ErrorHandling: promhttp.ContinueOnError,
+		ErrorLog:      slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
+		// A compressor's tables would outweigh the text on an idle peer.
+		DisableCompression: true,
+	})
+	factory := promauto.With(cfg.Metrics)
+	s.errors = factory.NewCounterVec(prometheus.CounterOpts{Name: "peerd_api_errors_total", Help: "API requests answered with an error, by its code."}, []string{"code"})
+	s.errors.WithLabelValues(string(api.CodeOverloaded))
+	factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "peerd_api_connections", Help: "Open connections to the API."},
+		func() float64 { return float64(s.connections.used.Load()) })
+	factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "peerd_api_readers", Help: "Reads and backups in progress."},
+		func() float64 { return float64(s.readers.used.Load()) })
+}
+
+// Addr returns the address that the API is bound to.
+func (s *Server) Addr() string { return s.api.Addr().String() }
+
+// MetricsAddr returns that of the metrics port, or "" if there is none.
+func (s *Server) MetricsAddr() string {
+	if s.probes == nil {
+		return ""
+	}
+	return s.probes.Addr().String()
+}
+
+// Close frees the ports of a server that will not be run.
+func (s *Server) Close() error {
+	if s.probes != nil {
+		s.probes.Close()
+	}
+	return s.api.Close()
+}
+
+// Run serves until ctx ends. Then streams end at once, other requests get a
+// second to finish, and Run returns when the backend is no longer in use.
+func (s *Server) Run(ctx context.Context) error {
+	group, stopping := errgroup.WithContext(ctx)
+	stopped, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	s.stopping, s.stopped = stopping, stopped
+
+	var servers []*http.Server
+	start := func(listener *net.TCPListener, open *slots, handler http.Handler) {
+		server := &http.Server{
+			Handler:        s.tracked(handler),
+			BaseContext:    func(net.Listener) context.Context { return stopped },
+			ReadTimeout:    s.limits.receive,
+			WriteTimeout:   s.limits.send,
+			IdleTimeout:    idleTimeout,
+			MaxHeaderBytes: maxHeaderBytes,
+			ErrorLog:       slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
+		}
+		servers = append(servers, server)
+		group.Go(func() error {
+			err := server.Serve(limitedListener{listener, open, s.errors.WithLabelValues(string(api.CodeOverloaded)).Inc})
+			if errors.Is(err, http.ErrServerClosed) {
+				return nil
+			}
+			return fmt.Errorf("serve HTTP on %s: %w", listener.Addr(), err)
+		})
+	}
+	start(s.api, &s.connections, s.apiHandler())
+	if s.probes != nil {
+		start(s.probes, &slots{limit: maxScrapers}, s.probesHandler())
+	}
+
+	<-stopping.Done()
+	grace, cancel := context.WithTimeout(stopped, shutdownGrace)
+	defer cancel()
+	context.AfterFunc(grace, stop)
+	for _, server := range servers {
+		if server.Shutdown(grace) != nil {
+			server.Close()
+		}
+	}
+	s.handlers.Lock() // For good: a handler that starts late is turned away.
+	return group.Wait()
+}
+
+func (s *Server) tracked(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !s.handlers.TryRLock() {
+			panic(http.ErrAbortHandler)
+		}
+		defer s.handlers.RUnlock()
+		next.ServeHTTP(w, r)
+	})
+}

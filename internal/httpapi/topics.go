@@ -1,0 +1,143 @@
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/peerd-net/peerd/api"
+	"github.com/peerd-net/peerd/internal/name"
+)
+
+// listOf returns a copy that encodes as [] rather than null, with each item
+// passed through tidy, if any.
+func listOf[T any](items []T, tidy func(T) T) []T {
+	list := append([]T{}, items...)
+	for i := range list {
+		if tidy != nil {
+			list[i] = tidy(list[i])
+		}
+	}
+	return list
+}
+
+func tidyTopic(t api.Topic) api.Topic {
+	t.KeepOn, t.Keepers = listOf(t.KeepOn, nil), listOf(t.Keepers, nil)
+	return t
+}
+
+func (s *Server) topics(c *call) error {
+	match, err := validName(cmp.Or(c.query.Get("match"), "**"), name.Pattern)
+	if err != nil {
+		return err
+	}
+	limit, err := c.countOption("limit")
+	if err != nil {
+		return err
+	}
+	page, err := s.backend.Topics(c.ctx(), match, c.query.Get("after"), min(cmp.Or(limit, maxPageTopics), maxPageTopics))
+	if err != nil {
+		return err
+	}
+	page.Topics = listOf(page.Topics, tidyTopic)
+	return c.sendJSON(http.StatusOK, page)
+}
+
+func (s *Server) topic(c *call) error {
+	topicName, err := c.pathName("topic", name.Topic)
+	if err != nil {
+		return err
+	}
+	t, err := s.backend.Topic(c.ctx(), topicName)
+	if err != nil {
+		return err
+	}
+	return c.sendJSON(http.StatusOK, tidyTopic(t))
+}
+
+func (s *Server) configure(c *call) error {
+	pattern, err := c.pathName("topic", name.Pattern)
+	if err != nil {
+		return err
+	}
+	var settings api.TopicSettings
+	if err := s.receiveJSON(c, maxJSONBytes, &settings); err != nil {
+		return err
+	}
+	if err := checkSettings(settings); err != nil {
+		return err
+	}
+	t, err := s.backend.Configure(c.ctx(), pattern, settings)
+	if err != nil {
+		return err
+	}
+	return c.sendJSON(http.StatusOK, tidyTopic(t))
+}
+
+func checkSettings(settings api.TopicSettings) error {
+	if replicas, set := settings.Replicas.Get(); set && (replicas < 1 || replicas > api.MaxReplicas) {
+		return api.Errorf(api.CodeInvalid, "replicas is %d; choose 1 to %d, or null for the default", replicas, api.MaxReplicas)
+	}
+	tags, _ := settings.KeepOn.Get()
+	if len(tags) > maxTags {
+		return api.Errorf(api.CodeInvalid, "keep_on has %d tags; give at most %d", len(tags), maxTags)
+	}
+	if i := slices.IndexFunc(tags, func(tag string) bool {
+		return tag == "" || tag != strings.TrimSpace(tag) || strings.Contains(tag, ",")
+	}); i >= 0 {
+		return api.Errorf(api.CodeInvalid, `keep_on has %.80q, which no peer's --tag can be; list each tag apart, as in ["server","eu"]`, tags[i])
+	}
+	return nil
+}
+
+func (s *Server) purge(c *call) error { return remove(c, "topic", name.Topic, s.backend.Purge) }
+
+func (s *Server) deleteTopic(c *call) error { return remove(c, "topic", name.Topic, s.backend.Delete) }
+
+func (s *Server) deleteConsumer(c *call) error {
+	return remove(c, "name", name.Consumer, s.backend.DeleteConsumer)
+}
+
+func remove(c *call, key string, parse func(string) (string, error), act func(context.Context, string) error) error {
+	target, err := c.pathName(key, parse)
+	if err == nil {
+		err = act(c.ctx(), target)
+	}
+	if err == nil {
+		c.w.WriteHeader(http.StatusNoContent)
+	}
+	return err
+}
+
+func (s *Server) consumers(c *call) error {
+	consumers, err := s.backend.Consumers(c.ctx())
+	if err != nil {
+		return err
+	}
+	return c.sendJSON(http.StatusOK, api.ConsumerList{Consumers: listOf(consumers, nil)})
+}
+
+func (s *Server) ack(c *call) error {
+	consumer, err := c.pathName("name", name.Consumer)
+	if err != nil {
+		return err
+	}
+	var request api.AckRequest
+	if err := s.receiveJSON(c, maxCursorBytes, &request); err != nil {
+		return err
+	}
+	if request.Cursor == "" {
+		return api.Errorf(api.CodeBadCursor, `the body has no cursor; send {"cursor":"…"} with one from this consumer's read`)
+	}
+	replicated, err := s.backend.Ack(c.ctx(), consumer, request.Cursor)
+	if err != nil {
+		return err
+	}
+	status := http.StatusAccepted
+	if replicated {
+		status = http.StatusOK
+	}
+	return c.sendJSON(status, api.Ack{Consumer: consumer, Replicated: replicated})
+}
