@@ -1,0 +1,144 @@
+package store
+
+import (
+	"container/heap"
+	"time"
+
+	"github.com/peerd-net/peerd/internal/feed"
+)
+
+// Retention bounds a topic. Zero values mean no bound.
+type Retention struct {
+	MaxAge time.Duration
+	// MaxBytes counts payloads, and never takes the newest batch.
+	MaxBytes int64
+	// Spare is never expired.
+	Spare map[feed.ID]feed.Ranges
+}
+
+// Expire moves a topic's oldest batches from Held to Expired until the rest
+// meets the bounds. It touches no file when nothing is due.
+func (s *Store) Expire(topic string, r Retention) error {
+	for more := true; more && r.due(s.feeds.withData(topic), s.clock.now()); {
+		err := s.update(func() (err error) {
+			more, err = s.expireSome(topic, r)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r Retention) tooOld(storedAt, now instant) bool {
+	return r.MaxAge > 0 && storedAt <= now.add(-r.MaxAge)
+}
+
+func (r Retention) tooLarge(bytes int64) bool { return r.MaxBytes > 0 && bytes > r.MaxBytes }
+
+func (r Retention) due(states []*feedState, now instant) bool {
+	var bytes int64
+	for _, state := range states {
+		if bytes += state.Bytes; r.tooOld(state.oldest, now) {
+			return true
+		}
+	}
+	return r.tooLarge(bytes)
+}
+
+// expireSome does one commit's worth.
+func (s *Store) expireSome(topic string, r Retention) (more bool, err error) {
+	c := s.newChange()
+	var bytes int64
+	var heads oldestFirst
+	for _, state := range s.feeds.withData(topic) {
+		bytes += state.Bytes
+		head := &feedHead{id: state.ID, rest: state.Held.Subtract(r.Spare[state.ID])}
+		if err := s.advance(head); err != nil {
+			return false, err
+		}
+		if len(head.keys) > 0 {
+			heads = append(heads, head)
+		}
+	}
+	heap.Init(&heads)
+	for len(heads) > 0 && len(c.deleted) < dropsPerCommit {
+		head := heads[0]
+		key := head.keys[0]
+		newest := len(heads) == 1 && key.last == c.current(key.feed).Held.Last()
+		if !r.tooOld(key.storedAt, c.now) && (newest || !r.tooLarge(bytes)) {
+			break
+		}
+		c.remove(key)
+		state := c.edit(key.feed, feed.Header{})
+		state.Expired = state.Expired.Union(key.ranges())
+		bytes -= key.payloadBytes
+		if err := s.advance(head); err != nil {
+			return false, err
+		}
+		if len(head.keys) == 0 {
+			heap.Pop(&heads)
+		} else {
+			heap.Fix(&heads, 0)
+		}
+	}
+	more = len(c.deleted) == dropsPerCommit
+	if len(c.deleted) > 0 {
+		if err := c.commit(); err != nil {
+			return false, err
+		}
+	}
+	for _, head := range heads {
+		if state := *s.feeds.get(head.id); head.keys[0].first == state.Held.Next(1) {
+			state.oldest = head.keys[0].storedAt
+			s.feeds.put(&state)
+		}
+	}
+	return more, nil
+}
+
+// feedHead reads ahead through the batches of a feed that may be expired.
+type feedHead struct {
+	id    feed.ID
+	keys  []batchKey
+	rest  feed.Ranges // Not yet read.
+	ahead int
+}
+
+// advance moves to the next batch. It leaves no keys at the end.
+func (s *Store) advance(head *feedHead) error {
+	if len(head.keys) > 0 {
+		head.keys = head.keys[1:]
+	}
+	for len(head.keys) == 0 && len(head.rest) > 0 {
+		head.ahead = min(2*head.ahead+2, 512)
+		keys, err := batchKeys(s.db, head.id, head.rest[0], head.ahead)
+		if err != nil {
+			return err
+		}
+		if len(keys) == 0 {
+			head.rest = head.rest[1:]
+		}
+		for _, key := range keys {
+			if head.rest.Covers(key.ranges()) {
+				head.keys = append(head.keys, key)
+			}
+			head.rest = head.rest.Subtract(feed.Span(1, key.last))
+		}
+	}
+	return nil
+}
+
+type oldestFirst []*feedHead
+
+func (h oldestFirst) Len() int           { return len(h) }
+func (h oldestFirst) Less(i, j int) bool { return h[i].keys[0].storedAt < h[j].keys[0].storedAt }
+func (h oldestFirst) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
+func (h *oldestFirst) Push(head any)     { *h = append(*h, head.(*feedHead)) }
+
+func (h *oldestFirst) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return last
+}

@@ -1,0 +1,109 @@
+package kv
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// headroom is the free space that Badger needs to turn the WAL into a table and
+// to compact that. It does both in the background and cannot survive a full disk.
+func headroom(walBytes, tableBytes int64) int64 {
+	const largestCompaction = 32 << 20
+	return 2*walBytes + min(tableBytes, largestCompaction) + 2<<20
+}
+
+// Headroom is the free space below which the database stops growing.
+func (db *DB) Headroom() int64 { return headroom(db.walBytes.Load(), db.TableBytes()) }
+
+// HasHeadroom reports whether it is safe to close, open or compact the database.
+func (db *DB) HasHeadroom() bool { return FreeBytes(db.Dir) >= db.Headroom() }
+
+// TableBytes is the size of the index's tables.
+func (db *DB) TableBytes() (bytes int64) {
+	for _, level := range db.badger.Levels() {
+		bytes += level.Size
+	}
+	return bytes
+}
+
+// WALBytes is the size of the part of the index that is not yet in tables.
+func (db *DB) WALBytes() int64 { return db.walBytes.Load() }
+
+// Flatten compacts all tables, which frees what deleted keys took.
+func (db *DB) Flatten() error { return db.badger.Flatten(1) }
+
+// LogFile is a file of the value log.
+type LogFile struct {
+	ID     uint32
+	Bytes  int64
+	Active bool
+}
+
+// LogFiles lists the value log, oldest file first. It counts as a write.
+func (db *DB) LogFiles() []LogFile {
+	var files []LogFile
+	for id, mapped := range db.mappedLogFiles() {
+		file := LogFile{ID: id, Bytes: int64(len(mapped.Data)), Active: id == db.log.id}
+		if file.Active {
+			file.Bytes = db.log.written
+		}
+		file.Bytes -= logHeaderBytes
+		files = append(files, file)
+	}
+	slices.SortFunc(files, func(a, b LogFile) int { return int(a.ID) - int(b.ID) })
+	return files
+}
+
+// Move copies to the active file those of the keys' values that are still in
+// the given files. It returns the keys whose values are damaged.
+//
+// Badger's own collector is not used: it learns of garbage only through
+// compaction, which an idle database never does, reads even wholly dead files,
+// and deletes a file after copying no further than its first damaged entry.
+func (db *DB) Move(keys [][]byte, from map[uint32]bool) (damaged [][]byte, err error) {
+	var entries []Entry
+	for _, key := range keys {
+		item, found, err := db.lookUp(key)
+		if err != nil {
+			return nil, err
+		}
+		if !found || !from[item.pointer.file] {
+			continue
+		}
+		if value, err := db.Value(item); err != nil {
+			damaged = append(damaged, key)
+		} else {
+			entries = append(entries, Entry{key, value})
+		}
+	}
+	return damaged, db.Apply(entries, Synced)
+}
+
+// RemoveLogFile deletes a file, not the active one, that no key points to.
+func (db *DB) RemoveLogFile(id uint32) error {
+	if err := db.Apply(nil, Synced); err != nil { // The deletions must outlast the file.
+		return err
+	}
+	file := db.mappedLogFile(id)
+	db.forgetLogFile(id)
+	delete(db.files, id)
+	return file.Delete()
+}
+
+// DiskBytes is the size of the blocks that the files of a directory occupy.
+func DiskBytes(dir string) (bytes int64) {
+	names, _ := os.ReadDir(dir)
+	for _, name := range names {
+		if info, err := os.Lstat(filepath.Join(dir, name.Name())); err == nil {
+			bytes += allocatedBytes(info)
+		}
+	}
+	return bytes
+}
+
+// FreeBytes is the space available on a directory's file system.
+func FreeBytes(dir string) int64 {
+	free, _ := Capacity(dir)
+	return free
+}

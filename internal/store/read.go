@@ -1,0 +1,101 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/peerd-net/peerd/internal/feed"
+	"github.com/peerd-net/peerd/internal/store/kv"
+)
+
+// errMissing is damage to the index: a batch that is held has no key.
+var errMissing = fmt.Errorf("%w: the index lacks a batch", ErrDamaged)
+
+// Read returns consecutive batches, from the one that contains from to the one
+// that contains to. It stops at a hole, and before exceeding maxBytes unless that
+// would leave nothing. A damaged batch counts as a hole, and ceases to be held.
+func (s *Store) Read(id feed.ID, from, to uint64, maxBytes int) (batches []Aged, err error) {
+	from = max(from, 1)
+	read := func(db *kv.DB) (err error) {
+		if state := s.feeds.get(id); state != nil {
+			batches, err = s.readRun(db, kv.Latest, id, feed.Range{First: from, Last: min(to, state.Held.RunEnd(from))}, maxBytes)
+		}
+		return err
+	}
+	if err = s.view(read); !errors.Is(err, ErrDamaged) {
+		return batches, err
+	}
+	// A concurrent drop looks like damage, so look again with writers kept out.
+	err = s.update(func() error {
+		cause := read(s.db)
+		if !errors.Is(cause, ErrDamaged) {
+			return cause
+		}
+		if len(batches) > 0 {
+			from = batches[len(batches)-1].Batch.Last + 1
+		}
+		return s.disown(id, from, cause)
+	})
+	return batches, err
+}
+
+// readRun reads a range that is held. With an error it returns what came before.
+func (s *Store) readRun(db *kv.DB, version uint64, id feed.ID, run feed.Range, maxBytes int) (batches []Aged, err error) {
+	if run.Last < run.First {
+		return nil, nil
+	}
+	now, next, room := s.clock.now(), run.First, int64(maxBytes)
+	stop := errMissing
+	err = db.Walk(version, feedPrefix(id), seekKey(id, next), func(item kv.Item) bool {
+		key, ok := parseBatchKey(item.Key)
+		if !ok || key.last < next {
+			return true
+		}
+		if key.first > next {
+			return false
+		}
+		if room -= key.size; room < 0 && len(batches) > 0 {
+			stop = nil
+			return false
+		}
+		batch, err := readBatch(db, key, item)
+		if err != nil {
+			stop = err
+			return false
+		}
+		batches = append(batches, Aged{batch, now.since(key.storedAt)})
+		if next = key.last + 1; next > run.Last {
+			stop = nil
+		}
+		return stop != nil
+	})
+	if err != nil {
+		return batches, errors.Join(errMissing, err)
+	}
+	return batches, stop
+}
+
+func readBatch(db *kv.DB, key batchKey, item kv.Item) (*feed.Batch, error) {
+	value, err := db.Value(item)
+	if err != nil {
+		return nil, err
+	}
+	return key.parse(value)
+}
+
+// walkBatches visits the batches of a feed that overlap a range.
+func walkBatches(db *kv.DB, id feed.ID, r feed.Range, visit func(batchKey, kv.Item) bool) error {
+	return db.Walk(kv.Latest, feedPrefix(id), seekKey(id, r.First), func(item kv.Item) bool {
+		key, ok := parseBatchKey(item.Key)
+		return !ok || key.first <= r.Last && visit(key, item)
+	})
+}
+
+// batchKeys returns the first few batches of a feed that overlap a range.
+func batchKeys(db *kv.DB, id feed.ID, r feed.Range, limit int) (keys []batchKey, err error) {
+	err = walkBatches(db, id, r, func(key batchKey, _ kv.Item) bool {
+		keys = append(keys, key)
+		return len(keys) < limit
+	})
+	return keys, err
+}
