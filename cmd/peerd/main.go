@@ -1,0 +1,164 @@
+// Command peerd runs a peer of a durable, brokerless publish/subscribe network,
+// and talks to running peers.
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/peerd-net/peerd/api"
+)
+
+const (
+	exitFailure     = 1
+	exitUsage       = 2
+	exitInterrupted = 130
+
+	// shutdownGrace leaves time to exit within five seconds of a signal.
+	shutdownGrace = 4500 * time.Millisecond
+)
+
+const description = `Durable publish/subscribe without a broker, for machines that come and go.
+
+  peerd run                     start a peer
+  peerd pub chat hello          publish through it
+  peerd sub chat --since all    read, then keep listening
+  peerd invite                  print the line that joins another machine`
+
+type commands struct {
+	Run    runCmd    `cmd:"" group:"peer" help:"Run a peer."`
+	Invite inviteCmd `cmd:"" group:"peer" help:"Print the line that joins another machine."`
+	Demo   demoCmd   `cmd:"" group:"peer" help:"Watch a small network on this machine survive an unreliable peer."`
+
+	Pub       pubCmd       `cmd:"" group:"messages" help:"Publish messages."`
+	Sub       subCmd       `cmd:"" group:"messages" help:"Print messages."`
+	Topics    topicsCmd    `cmd:"" group:"messages" help:"List the network's topics."`
+	Topic     topicCmd     `cmd:"" group:"messages" help:"Show, configure, purge or delete a topic."`
+	Consumers consumersCmd `cmd:"" group:"messages" help:"List or delete named consumers."`
+
+	Status statusCmd `cmd:"" group:"watch" help:"Describe a peer and its network."`
+	Peers  peersCmd  `cmd:"" group:"watch" help:"List the other peers, and how far each is trusted."`
+	Events eventsCmd `cmd:"" group:"watch" help:"List a peer's placement decisions, with their reasons."`
+	Health healthCmd `cmd:"" group:"watch" help:"Exit with 0 if a peer is ready."`
+
+	Drain   drainCmd   `cmd:"" group:"maintain" help:"Hand everything over, so that a peer can be wiped."`
+	Backup  backupCmd  `cmd:"" group:"maintain" help:"Save what a running peer holds to a file."`
+	Restore restoreCmd `cmd:"" group:"maintain" help:"Make a new data directory from a backup."`
+	Verify  verifyCmd  `cmd:"" group:"maintain" help:"Check a stopped peer's data for damage."`
+
+	Bench      benchCmd      `cmd:"" group:"other" help:"Measure the speed of your network."`
+	Version    versionCmd    `cmd:"" group:"other" help:"Print the version."`
+	Completion completionCmd `cmd:"" group:"other" help:"Print a completion script for bash, zsh or fish."`
+	Complete   completeCmd   `cmd:"" group:"other" name:"__complete" hidden:"" passthrough:""`
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+	tidyVariables()
+	os.Exit(execute(ctx, os.Args[1:], &console{in: os.Stdin, out: os.Stdout, err: os.Stderr}))
+}
+
+// execute runs one command line and returns its exit status.
+func execute(ctx context.Context, args []string, c *console) int {
+	helped := false
+	parser := newParser(new(commands), c, kong.Exit(func(int) { helped = true }))
+	parsed, err := parser.Parse(expandShorthands(args))
+	if helped {
+		return 0
+	}
+	if err != nil {
+		command := "peerd"
+		if usage, ok := errors.AsType[*kong.ParseError](err); ok && usage.Context != nil && usage.Context.Selected() != nil {
+			command = usage.Context.Selected().FullPath()
+		}
+		c.notef("peerd: %v\nRun \"%s --help\" for usage.", err, command)
+		return exitUsage
+	}
+	parsed.BindTo(ctx, (*context.Context)(nil))
+	err = parsed.Run(c)
+	if err == nil {
+		return 0
+	}
+	if errors.Is(err, api.CodeUnauthorized) {
+		c.notef("peerd: %v\nGive the peer's token with --api-token-file or PEERD_API_TOKEN.", err)
+	} else {
+		c.notef("peerd: %v", err)
+	}
+	if ctx.Err() != nil {
+		return exitInterrupted
+	}
+	return exitFailure
+}
+
+func newParser(into *commands, c *console, options ...kong.Option) *kong.Kong {
+	return kong.Must(into, append(options,
+		kong.Name("peerd"),
+		kong.Description(description),
+		kong.Writers(c.out, c.err),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true, NoAppDescFormat: true, WrapUpperBound: 110}),
+		kong.Groups{
+			"peer": "Run:", "messages": "Messages:", "watch": "Watch:", "maintain": "Maintain:", "other": "Other:",
+			"network": "Network:", "http": "HTTP:", "identity": "This peer:", "repair": "Failure and repair:", "logs": "Logs:",
+			"client": "Connection and output:",
+		},
+		kong.Vars{"data": defaultDataDir(), "api": api.DefaultAddress},
+	)...)
+}
+
+// expandShorthands accepts "peerd", "peerd help COMMAND" and "peerd --version".
+func expandShorthands(args []string) []string {
+	switch {
+	case len(args) == 0:
+		return []string{"--help"}
+	case args[0] == "help":
+		return append(slices.Clone(args[1:]), "--help")
+	case args[0] == "--version":
+		return append([]string{"version"}, args[1:]...)
+	}
+	return args
+}
+
+// tidyVariables drops the carriage returns that an environment file saved on
+// Windows leaves, and makes an empty variable count as unset.
+func tidyVariables() {
+	for _, variable := range os.Environ() {
+		key, value, _ := strings.Cut(variable, "=")
+		if !strings.HasPrefix(key, "PEERD_") {
+			continue
+		}
+		// Neither call can fail for a name that is in the environment.
+		if value = strings.TrimSpace(value); value == "" {
+			_ = os.Unsetenv(key)
+		} else {
+			_ = os.Setenv(key, value)
+		}
+	}
+}
+
+// withinGrace runs work, which must stop when ctx ends. If it has not after
+// shutdownGrace, withinGrace calls late and returns, for the process to exit.
+func withinGrace(ctx context.Context, work func() error, late func()) error {
+	done := make(chan error, 1)
+	go func() { done <- work() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(shutdownGrace):
+		late()
+		return nil
+	}
+}

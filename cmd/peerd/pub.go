@@ -1,0 +1,188 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/alecthomas/kong"
+	"golang.org/x/time/rate"
+
+	"github.com/peerd-net/peerd/api"
+	"github.com/peerd-net/peerd/internal/name"
+	"github.com/peerd-net/peerd/internal/terminal"
+	"github.com/peerd-net/peerd/internal/textfile"
+)
+
+type pubCmd struct {
+	Topic       string            `arg:"" help:"The topic, which is created if need be."`
+	Message     rawArgument       `arg:"" optional:"" help:"The message (default: all of standard input)."`
+	Lines       bool              `short:"l" xor:"key" help:"Publish each non-empty line of standard input, as it arrives."`
+	Copies      int               `placeholder:"N" help:"Fail unless N peers have synced each message."`
+	Timeout     api.Duration      `default:"5s" placeholder:"DURATION" help:"The longest wait for copies (default: ${default})."`
+	ContentType string            `placeholder:"TYPE" help:"A media type that travels with each message."`
+	Meta        map[string]string `mapsep:"none" placeholder:"NAME=VALUE" help:"Metadata that travels with each message; repeatable."`
+	Key         string            `xor:"key" placeholder:"KEY" help:"An idempotency key, so that running the command again stores nothing new."`
+	RetryFor    api.Duration      `default:"30s" placeholder:"DURATION" help:"How long to retry while the peer is away or overloaded (default: ${default})."`
+	clientFlags
+}
+
+// rawArgument keeps an argument's bytes, where kong would replace invalid UTF-8.
+type rawArgument struct {
+	given bool
+	bytes []byte
+}
+
+func (a *rawArgument) Decode(ctx *kong.DecodeContext) error {
+	token, err := ctx.Scan.PopValue("message")
+	*a = rawArgument{given: true, bytes: []byte(token.String())}
+	return err
+}
+
+func (*pubCmd) Help() string {
+	return `Prints the id of the first message. Retries never duplicate a message. Examples:
+
+    peerd pub chat hello
+    peerd pub photos --content-type image/jpeg --meta camera=porch < porch.jpg
+    tail -F app.log | peerd pub logs.app --lines
+    peerd pub sensors.cellar -- -4.5`
+}
+
+func (p *pubCmd) Validate() error {
+	if p.Lines && p.Message.given {
+		return errors.New("--lines reads standard input; leave out the message, or redirect a file with <")
+	}
+	return nil
+}
+
+func (p *pubCmd) Run(ctx context.Context, c *console) error {
+	topic, err := name.Topic(p.Topic)
+	if err != nil {
+		return err
+	}
+	progress := terminal.NewProgress(c.err)
+	defer progress.Clear()
+	retryFor := time.Duration(p.RetryFor)
+	if retryFor == 0 {
+		retryFor = -1
+	}
+	client, err := p.connect(api.Config{RetryFor: retryFor, OnRetry: retryNotes(c, progress.Clear)})
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if !p.Message.given && terminal.Is(c.in) {
+		c.notef("Reading from the keyboard; end with Ctrl-D.")
+		progress = terminal.NewProgress(io.Discard)
+	}
+
+	var receipt api.Receipt
+	if p.Lines {
+		receipt, err = p.publishLines(ctx, client, topic, c.in, progress)
+	} else {
+		receipt, err = p.publishOne(ctx, client, topic, c.in)
+	}
+	if err != nil {
+		return err
+	}
+	progress.Clear()
+	return p.report(c, receipt)
+}
+
+func (p *pubCmd) options() []api.PublishOption {
+	return []api.PublishOption{
+		api.WithCopies(p.Copies), api.WithTimeout(time.Duration(p.Timeout)), api.WithKey(p.Key),
+		api.WithContentType(p.ContentType), api.WithMeta(p.Meta),
+	}
+}
+
+func (p *pubCmd) publishOne(ctx context.Context, client *api.Client, topic string, in io.Reader) (api.Receipt, error) {
+	payload := p.Message.bytes
+	if !p.Message.given {
+		var err error
+		payload, err = interruptibly(ctx, func() ([]byte, error) { return io.ReadAll(io.LimitReader(in, api.MaxMessageBytes+1)) })
+		if err != nil {
+			return api.Receipt{}, fmt.Errorf("read the message: %w", err)
+		}
+		if len(payload) > api.MaxMessageBytes {
+			return api.Receipt{}, errors.New("the input is larger than a message can be (1 MiB); use --lines, split it, or publish a reference to it")
+		}
+	}
+	return client.Publish(ctx, topic, payload, p.options()...)
+}
+
+// publishLines returns one receipt for all the lines, with the fewest copies
+// that any has. One batch is in flight at a time, so that a retry cannot reorder them.
+func (p *pubCmd) publishLines(ctx context.Context, client *api.Client, topic string, in io.Reader, progress *terminal.Progress) (api.Receipt, error) {
+	total, through := api.Receipt{Topic: topic}, 0
+	failed := func(err error) (api.Receipt, error) {
+		if ctx.Err() != nil {
+			err = errInterrupted
+		} else if errors.Is(err, textfile.ErrLineTooLong) {
+			err = fmt.Errorf("%w for a message (1 MiB); split it", err)
+		}
+		if through > 0 {
+			err = fmt.Errorf("%w\nThe input is published up to line %d", err, through)
+		}
+		return total, err
+	}
+	var messages []api.Outgoing
+	for batch, err := range textfile.Batches(ctx, in, api.MaxMessageBytes) {
+		if err != nil {
+			return failed(err)
+		}
+		messages = messages[:0]
+		for _, line := range batch.Lines {
+			messages = append(messages, api.Outgoing{Payload: line})
+		}
+		receipt, err := client.PublishBatch(ctx, topic, messages, p.options()...)
+		if errors.Is(err, api.CodeCopiesNotReached) { // Stored all the same.
+			through = batch.Through
+		}
+		if err != nil {
+			return failed(err)
+		}
+		if total.Count == 0 {
+			total = receipt
+		} else {
+			total.Count += receipt.Count
+			total.Copies, total.KeeperCopies = min(total.Copies, receipt.Copies), min(total.KeeperCopies, receipt.KeeperCopies)
+			total.Replicated = total.Replicated && receipt.Replicated
+		}
+		through = batch.Through
+		progress.Set("Published %s", counted(total.Count, "message"))
+	}
+	return total, nil
+}
+
+func (p *pubCmd) report(c *console, receipt api.Receipt) error {
+	switch {
+	case receipt.Count == 0:
+		c.notef("The input has no lines, so nothing was published.")
+	case !receipt.Replicated:
+		c.notef("Published %s, on only %s so far; replication goes on.", counted(receipt.Count, "message"), counted(receipt.Copies, "peer"))
+	case terminal.Is(c.err):
+		c.notef("Published %s, synced on %s.", counted(receipt.Count, "message"), counted(receipt.Copies, "peer"))
+	}
+	if p.JSON {
+		return c.printJSON(receipt)
+	}
+	if receipt.Count == 0 {
+		return nil
+	}
+	_, err := fmt.Fprintln(c.out, terminal.Line(receipt.ID))
+	return err
+}
+
+// retryNotes says why a command is waiting, now and then.
+func retryNotes(c *console, before func()) func(error) {
+	sometimes := &rate.Sometimes{Interval: 15 * time.Second}
+	return func(err error) {
+		sometimes.Do(func() {
+			before()
+			c.notef("Retrying: %v", err)
+		})
+	}
+}

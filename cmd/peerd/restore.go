@@ -1,0 +1,53 @@
+package main
+
+import (
+	"context"
+	"io"
+	"os"
+
+	"github.com/peerd-net/peerd/internal/store"
+	"github.com/peerd-net/peerd/internal/terminal"
+)
+
+type restoreCmd struct {
+	File string `arg:"" type:"path" help:"The backup, or - for standard input."`
+	dataFlag
+	configFlag
+	jsonFlag
+}
+
+func (*restoreCmd) Help() string {
+	return `The directory must be new. Its peer gets a new identity, and can start a network or join one:
+
+    peerd restore monday.peerd --data restored
+    peerd run --data restored`
+}
+
+func (r *restoreCmd) Run(ctx context.Context, c *console) error {
+	manifest, err := readBackup(ctx, c, r.File, "Restored", func(backup io.Reader) (store.Manifest, error) {
+		return store.Restore(ctx, r.Data, backup)
+	})
+	if err != nil {
+		return err
+	}
+	c.notef("Restored. Start the peer with: peerd run --data %s", r.Data)
+	return printManifest(c, manifest, r.JSON)
+}
+
+// readBackup gives use the content of a file, and shows how far it has read.
+func readBackup(ctx context.Context, c *console, path, verb string, use func(io.Reader) (store.Manifest, error)) (store.Manifest, error) {
+	source := &meter{ctx: ctx, source: c.in, verb: verb, progress: terminal.NewProgress(c.err)}
+	defer source.progress.Clear()
+	if path != standardStream {
+		file, err := os.Open(path)
+		if err != nil {
+			return store.Manifest{}, err
+		}
+		defer file.Close()
+		source.source = file
+		if info, err := file.Stat(); err == nil {
+			source.total = info.Size()
+		}
+	}
+	return use(source)
+}

@@ -1,0 +1,96 @@
+package main
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/peerd-net/peerd/api"
+	"github.com/peerd-net/peerd/internal/node"
+)
+
+type runCmd struct {
+	configFlag
+
+	Listen         string   `group:"network" env:"PEERD_LISTEN" default:"0.0.0.0:7420" placeholder:"HOST:PORT" help:"Where other peers connect; a multiaddr also works (default: ${default})."`
+	Advertise      string   `group:"network" env:"PEERD_ADVERTISE" placeholder:"HOST:PORT" help:"The address that others should dial (default: detected)."`
+	Join           []string `group:"network" env:"PEERD_JOIN" placeholder:"HOST:PORT" help:"Any member of the network to join; repeatable; tried for ever."`
+	NetworkKey     string   `group:"network" env:"PEERD_NETWORK_KEY" placeholder:"HEX" help:"64 hex digits, from \"peerd invite\"; remembered in --data (default: stored, else generated)."`
+	NetworkKeyFile string   `group:"network" env:"PEERD_NETWORK_KEY_FILE" type:"path" placeholder:"FILE" help:"A file that holds it."`
+
+	API          string `group:"http" name:"api" env:"PEERD_API" default:"${api}" placeholder:"HOST:PORT" help:"The API, the status page and /metrics; needs a token unless on loopback (default: ${api})."`
+	tokenFlags   `group:"http"`
+	APIReadToken string   `group:"http" name:"api-read-token" env:"PEERD_API_READ_TOKEN" placeholder:"TOKEN" help:"A second token, which can only read."`
+	AllowOrigin  []string `group:"http" env:"PEERD_ALLOW_ORIGIN" placeholder:"URL" help:"Web pages that may use the API; repeatable."`
+	Metrics      string   `group:"http" env:"PEERD_METRICS" placeholder:"HOST:PORT" help:"Also serve /metrics, /healthz and /readyz here, with no token."`
+
+	dataFlag   `group:"identity"`
+	Name       string   `group:"identity" env:"PEERD_NAME" placeholder:"NAME" help:"A label (default: the host name)."`
+	Zone       string   `group:"identity" env:"PEERD_ZONE" placeholder:"ZONE" help:"Peers that can fail together share a zone."`
+	Tag        []string `group:"identity" env:"PEERD_TAG" placeholder:"TAG" help:"A label that a topic's keep_on can ask for; repeatable."`
+	NoKeep     bool     `group:"identity" env:"PEERD_NO_KEEP" help:"Publish and read, but never be a keeper."`
+	MaxStorage api.Size `group:"identity" env:"PEERD_MAX_STORAGE" placeholder:"SIZE" help:"Such as 10GiB or 500MB (default: what the disk allows, less a floor)."`
+
+	TrustModel     string       `group:"repair" env:"PEERD_TRUST_MODEL" enum:"survival,share,random" default:"survival" placeholder:"MODEL" help:"survival or share (default: ${default})."`
+	FailureTimeout api.Duration `group:"repair" env:"PEERD_FAILURE_TIMEOUT" default:"5s" placeholder:"DURATION" help:"Silence that counts as a failure (default: ${default})."`
+	RepairDelay    api.Duration `group:"repair" env:"PEERD_REPAIR_DELAY" default:"1m" placeholder:"DURATION" help:"Absence before a keeper is replaced (default: ${default})."`
+
+	LogFormat string     `group:"logs" env:"PEERD_LOG_FORMAT" enum:"text,json" default:"text" placeholder:"FORMAT" help:"text or json (default: ${default})."`
+	LogLevel  slog.Level `group:"logs" env:"PEERD_LOG_LEVEL" default:"info" placeholder:"LEVEL" help:"debug, info, warn or error (default: ${default})."`
+}
+
+func (*runCmd) Help() string {
+	return `A flag beats its variable, which beats the file. Examples:
+
+    peerd run
+    peerd run --join 192.0.2.1:7420 --network-key-file key.txt --zone rack-2
+    peerd run --config /etc/peerd.toml`
+}
+
+func (r *runCmd) Run(ctx context.Context, c *console) error {
+	cfg, err := r.nodeConfig(c.err)
+	if err != nil {
+		return err
+	}
+	return withinGrace(ctx, func() error {
+		peer, err := node.New(cfg)
+		if err != nil {
+			return err
+		}
+		return peer.Run(ctx)
+	}, func() {
+		cfg.Logger.Warn("exiting before shutdown has finished; all that was acknowledged is on disk", "waited", shutdownGrace)
+	})
+}
+
+func (r *runCmd) nodeConfig(logs io.Writer) (node.Config, error) {
+	key, err := secret("network-key", r.NetworkKey, r.NetworkKeyFile)
+	if err != nil {
+		return node.Config{}, err
+	}
+	token, err := r.token()
+	if err != nil {
+		return node.Config{}, err
+	}
+	name := r.Name
+	if name == "" {
+		name, _ = os.Hostname() // A peer works without a name.
+	}
+	return node.Config{
+		Data: r.Data, Listen: r.Listen, Advertise: r.Advertise, Join: tidyList(r.Join), NetworkKey: key,
+		API: r.API, APIToken: token, APIReadToken: r.APIReadToken, AllowOrigins: tidyList(r.AllowOrigin), Metrics: r.Metrics,
+		Name: name, Zone: r.Zone, Tags: tidyList(r.Tag), NoKeep: r.NoKeep, MaxStorage: int64(r.MaxStorage),
+		TrustModel: r.TrustModel, FailureTimeout: time.Duration(r.FailureTimeout), RepairDelay: time.Duration(r.RepairDelay),
+		Version: currentVersion(), Logger: r.logger(logs),
+	}, nil
+}
+
+func (r *runCmd) logger(out io.Writer) *slog.Logger {
+	options := &slog.HandlerOptions{Level: r.LogLevel}
+	if r.LogFormat == "json" {
+		return slog.New(slog.NewJSONHandler(out, options))
+	}
+	return slog.New(slog.NewTextHandler(out, options))
+}

@@ -1,0 +1,164 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/peerd-net/peerd/api"
+	"github.com/peerd-net/peerd/internal/name"
+)
+
+type topicCmd struct {
+	Show   topicShowCmd   `cmd:"" help:"Show a topic's settings and keepers."`
+	Set    topicSetCmd    `cmd:"" help:"Change the settings of a topic, or of all that match a pattern."`
+	Purge  topicPurgeCmd  `cmd:"" help:"Remove a topic's messages from every peer."`
+	Delete topicDeleteCmd `cmd:"" help:"Remove a topic's messages and settings from every peer."`
+}
+
+type topicShowCmd struct {
+	Topic string `arg:"" help:"The topic."`
+	clientFlags
+}
+
+func (s *topicShowCmd) Run(ctx context.Context, c *console) error {
+	return s.withClient(func(client *api.Client) error {
+		topic, err := client.Topic(ctx, s.Topic)
+		if err != nil {
+			return err
+		}
+		return printTopic(c, topic, s.JSON)
+	})
+}
+
+type topicSetCmd struct {
+	Topic     string        `arg:"" help:"A topic, which is created if need be, or a quoted pattern."`
+	Replicas  *int          `placeholder:"N" help:"How many peers keep it, from 1 to 9."`
+	MaxAge    *api.Duration `placeholder:"DURATION" help:"Drop older messages; 0 for no limit."`
+	MaxBytes  *api.Size     `placeholder:"SIZE" help:"Drop the oldest messages beyond this size; 0 for no limit."`
+	KeepOn    *[]string     `placeholder:"TAG" help:"Keep it only on peers with these tags."`
+	Protected *bool         `negatable:"" help:"Refuse to purge or delete it."`
+	Clear     []string      `enum:"replicas,max-age,max-bytes,keep-on,protected" placeholder:"SETTING" help:"Let a pattern or the default apply again: ${enum}."`
+	clientFlags
+}
+
+func (*topicSetCmd) Help() string {
+	return `Settings left out stay as they are. A pattern covers present and future topics; for each setting, the
+topic's own value wins, then the most specific pattern's. Examples:
+
+    peerd topic set audit --replicas 5 --protected
+    peerd topic set 'tele.**' --keep-on server --max-age 30d
+    peerd topic set audit --clear replicas`
+}
+
+func (s *topicSetCmd) Run(ctx context.Context, c *console) error {
+	var settings api.TopicSettings
+	if err := errors.Join(
+		change(&settings.Replicas, "replicas", s.Replicas, s.Clear),
+		change(&settings.MaxAge, "max-age", s.MaxAge, s.Clear),
+		change(&settings.MaxBytes, "max-bytes", s.MaxBytes, s.Clear),
+		change(&settings.KeepOn, "keep-on", s.KeepOn, s.Clear),
+		change(&settings.Protected, "protected", s.Protected, s.Clear),
+	); err != nil {
+		return err
+	}
+	if tags, ok := settings.KeepOn.Get(); ok {
+		settings.KeepOn = api.Set(tidyList(tags))
+	}
+	return s.withClient(func(client *api.Client) error {
+		topic, err := client.Configure(ctx, s.Topic, settings)
+		if err != nil {
+			return err
+		}
+		return printTopic(c, topic, s.JSON)
+	})
+}
+
+func change[T any](setting *api.Setting[T], flag string, value *T, cleared []string) error {
+	switch clears := slices.Contains(cleared, flag); {
+	case clears && value != nil:
+		return fmt.Errorf("both --%s and --clear %[1]s are given; keep one", flag)
+	case clears:
+		*setting = api.Clear[T]()
+	case value != nil:
+		*setting = api.Set(*value)
+	}
+	return nil
+}
+
+func printTopic(c *console, topic api.Topic, asJSON bool) error {
+	if asJSON {
+		return c.printJSON(topic)
+	}
+	maxAge, maxBytes := "no limit", "no limit"
+	if topic.MaxAge > 0 {
+		maxAge = topic.MaxAge.String()
+	}
+	if topic.MaxBytes > 0 {
+		maxBytes = api.Size(topic.MaxBytes).String()
+	}
+	t := c.table()
+	t.Row("Name", topic.Name)
+	t.Row("Replicas", topic.Replicas)
+	t.Row("Max age", maxAge)
+	t.Row("Max bytes", maxBytes)
+	t.Row("Keep on", cmp.Or(strings.Join(topic.KeepOn, " "), "any peer"))
+	t.Row("Protected", yesNo(topic.Protected))
+	if !name.IsPattern(topic.Name) {
+		t.Row("Messages", fmt.Sprintf("%s (%s)", humanize.Comma(topic.Messages), api.Size(topic.Bytes)))
+		t.Row("Copies", copies(topic))
+	}
+	if err := t.Flush(); err != nil || len(topic.Keepers) == 0 {
+		return err
+	}
+	fmt.Fprintln(c.out)
+	t = c.table("KEEPER", "ID", "STATE", "ONLINE", "IN SYNC", "TRUST")
+	for _, k := range topic.Keepers {
+		t.Row(k.Name, shortID(k.ID), k.State, yesNo(k.Online), yesNo(k.InSync), formatTrust(k.Trust))
+	}
+	return t.Flush()
+}
+
+// removal is what purging and deleting have in common.
+type removal struct {
+	Topic string `arg:"" help:"The topic; not a pattern."`
+	Yes   bool   `short:"y" help:"Do not ask, even on a terminal."`
+	clientFlags
+}
+
+type topicPurgeCmd struct{ removal }
+
+func (p *topicPurgeCmd) Run(ctx context.Context, c *console) error {
+	return p.run(ctx, c, "Purge", (*api.Client).Purge)
+}
+
+type topicDeleteCmd struct{ removal }
+
+func (d *topicDeleteCmd) Run(ctx context.Context, c *console) error {
+	return d.run(ctx, c, "Delete", (*api.Client).DeleteTopic)
+}
+
+func (r *removal) run(ctx context.Context, c *console, verb string, remove func(*api.Client, context.Context, string) error) error {
+	topic, err := name.Topic(r.Topic)
+	if err == nil && !r.Yes {
+		err = c.confirm(ctx, fmt.Sprintf("%s %s on every peer? Its messages cannot be brought back.", verb, topic))
+	}
+	if err != nil {
+		return err
+	}
+	return r.withClient(func(client *api.Client) error {
+		if err := remove(client, ctx, topic); err != nil {
+			return err
+		}
+		if r.JSON {
+			return c.printJSON(map[string]string{strings.ToLower(verb) + "d": topic})
+		}
+		c.notef("%sd %s.", verb, topic)
+		return nil
+	})
+}
