@@ -1,0 +1,207 @@
+package overlay
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/peerd-net/peerd/internal/wire"
+)
+
+// patient makes sure that no verdict in a test comes from silence.
+func patient(c *Config) { c.FailureTimeout = time.Hour }
+
+func TestLeavesAndFailuresAreToldApart(t *testing.T) {
+	t.Parallel()
+	peers := startNetwork(t, 2, patient)
+	watcher, p, id := peers[0], peers[1], peers[1].ID()
+	again := []option{patient, joining(watcher.ListenAddr()), func(c *Config) { c.Key = p.cfg.Key }}
+
+	p.stop()
+	watcher.awaitHistory(t, id, Up, Left)
+	if info := watcher.sees(p); info.Online || info.Absent <= 0 || !watcher.Offline(id) {
+		t.Errorf("after leaving: %+v", info)
+	}
+	p = start(t, again...)
+	watcher.awaitHistory(t, id, Up, Left, Up)
+	p.kill()
+	watcher.awaitHistory(t, id, Up, Left, Up, Failed)
+	p = start(t, again...)
+	watcher.awaitHistory(t, id, Up, Left, Up, Failed, Up)
+	if info := watcher.sees(p); !info.Online || info.Absent != 0 || watcher.Offline(id) {
+		t.Errorf("after returning: %+v", info)
+	}
+}
+
+func TestBrokenConnectionIsNoFailure(t *testing.T) {
+	t.Parallel()
+	peers := startNetwork(t, 2, patient)
+	peers[0].linkTo(peers[1].ID()).conn.Close()
+	for i, p := range peers {
+		other := peers[1-i].ID()
+		awaitTrue(t, "it is linked again", func() bool { return len(p.history(other)) >= 3 })
+		if history := p.history(other); slices.Contains(history, Failed) {
+			t.Errorf("events are %v", history)
+		}
+	}
+	awaitMesh(t, peers)
+}
+
+func TestPowerCutAndRestartCountsOnce(t *testing.T) {
+	t.Parallel()
+	watcher, cut := start(t, patient), new(atomic.Bool)
+	door, target := newCable(t, cut), watcher.ListenAddr()
+	door.target.Store(&target)
+	p := start(t, patient, joining(door.addr()))
+	awaitMesh(t, []*testPeer{watcher, p})
+
+	cut.Store(true) // The watcher never sees the connection close.
+	p.kill()
+	start(t, patient, joining(target), func(c *Config) { c.Key = p.cfg.Key })
+	watcher.awaitHistory(t, p.ID(), Up, Failed, Up)
+}
+
+func TestBlackHoleIsNoticedAndHealsWithoutTheSeed(t *testing.T) {
+	t.Parallel()
+	cut := new(atomic.Bool)
+	seed := newCable(t, cut).start(t)
+	var peers []*testPeer
+	for range 3 {
+		peers = append(peers, newCable(t, cut).start(t, joining(seed.Addresses()...)))
+	}
+	awaitMesh(t, append(peers, seed))
+	peers[1].Handle("/hang", func(network.Stream) {})
+	stream, err := peers[0].NewStream(context.Background(), peers[1].ID(), "/hang")
+	if err != nil {
+		t.Fatal(err)
+	}
+
+	cut.Store(true)
+	if _, err := stream.Read(make([]byte, 1)); err == nil {
+		t.Error("a stream to a failed peer was not reset")
+	}
+	for _, p := range peers {
+		awaitTrue(t, "it is alone", func() bool { return len(p.linkedPeers()) == 0 })
+		p.awaitHistory(t, p.ID(), Isolated)
+	}
+	seed.kill()
+	cut.Store(false)
+	awaitMesh(t, peers)
+	peers[0].awaitHistory(t, peers[0].ID(), Isolated, Rejoined)
+}
+
+func TestPausedPeerBlamesNobody(t *testing.T) {
+	t.Parallel()
+	peers := startNetwork(t, 3)
+	paused := peers[2]
+	paused.locked(func() { // Holding the lock stops its heartbeats and its ticks.
+		for _, p := range peers[:2] {
+			awaitTrue(t, "its silence is noticed", func() bool { return slices.Contains(p.history(paused.ID()), Failed) })
+		}
+	})
+	awaitMesh(t, peers)
+	for _, p := range peers[:2] {
+		if history := paused.history(p.ID()); slices.Contains(history, Failed) {
+			t.Errorf("the paused peer saw %v", history)
+		}
+	}
+}
+
+func TestPeersWithDifferentTimeoutsAgree(t *testing.T) {
+	t.Parallel()
+	slow := start(t, patient)
+	hasty := start(t, joining(slow.ListenAddr()), func(c *Config) { c.FailureTimeout = 750 * time.Millisecond })
+	awaitMesh(t, []*testPeer{slow, hasty})
+	l := hasty.linkTo(slow.ID())
+	awaitTrue(t, "several timeouts have passed", func() bool { return time.Since(l.since) > 3*time.Second })
+	hasty.awaitHistory(t, slow.ID(), Up)
+}
+
+// estrange keeps two peers from being neighbors.
+func estrange(a, b *testPeer) {
+	for _, pair := range [][2]*testPeer{{a, b}, {b, a}} {
+		p, other := pair[0], pair[1].ID()
+		p.locked(func() { p.members[other].nextCourt = time.Now().Add(time.Hour) })
+	}
+	for _, pair := range [][2]*testPeer{{a, b}, {b, a}} {
+		p, other := pair[0], pair[1].ID()
+		p.locked(func() { p.removeNeighborLocked(p.links[other]) })
+	}
+}
+
+func TestOnlyUnneededLinksAreClosed(t *testing.T) {
+	t.Parallel()
+	peers := startNetwork(t, 5)
+	p, pinned, streaming, idle := peers[1], peers[2], peers[3], peers[4]
+	pinned.Pin("test", []peer.ID{p.ID()})
+	streaming.Handle("/hang", func(network.Stream) {})
+	stream, err := p.NewStream(context.Background(), streaming.ID(), "/hang")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, other := range peers[2:] {
+		estrange(p, other)
+	}
+	p.awaitHistory(t, idle.ID(), Up, Unwatched)
+	idle.awaitHistory(t, p.ID(), Up, Unwatched)
+	if !p.sees(idle).Online || !p.sees(pinned).Connected || !p.sees(streaming).Connected {
+		t.Fatalf("idle %+v, pinned %+v, streaming %+v", p.sees(idle), p.sees(pinned), p.sees(streaming))
+	}
+
+	pinned.Pin("test", nil)
+	stream.Reset()
+	p.awaitHistory(t, pinned.ID(), Up, Unwatched)
+	p.awaitHistory(t, streaming.ID(), Up, Unwatched)
+
+	idle.kill()
+	awaitTrue(t, "hearsay arrives", func() bool { return !p.sees(idle).Online })
+}
+
+func TestSplitGraphIsMended(t *testing.T) {
+	t.Parallel()
+	peers := startNetwork(t, 4)
+	for _, p := range peers[:2] {
+		for _, q := range peers[2:] {
+			estrange(p, q)
+		}
+	}
+	awaitTrue(t, "a bridge joins the halves", func() bool { return len(peers[0].Neighbors())+len(peers[1].Neighbors()) > 2 })
+}
+
+func TestFalseRumorIsRefuted(t *testing.T) {
+	t.Parallel()
+	peers := startNetwork(t, 3)
+	var rumored uint64
+	peers[0].locked(func() {
+		m := peers[0].members[peers[2].ID()]
+		rumored = m.record.Version
+		l := peers[0].links[peers[1].ID()]
+		l.next.Entries = append(l.next.Entries, &wire.OverlayEntry{Peer: []byte(m.id), Version: rumored, Record: m.signed, Down: true})
+	})
+	awaitTrue(t, "a newer record clears it", func() (cleared bool) {
+		peers[1].locked(func() {
+			m := peers[1].members[peers[2].ID()]
+			cleared = m.record.Version > rumored && !m.down
+		})
+		return cleared
+	})
+	peers[1].awaitHistory(t, peers[2].ID(), Up)
+}
+
+func TestPinnedStrangerGoesOffline(t *testing.T) {
+	t.Parallel()
+	p, stranger := start(t), start(t).ID()
+	p.Pin("test", []peer.ID{stranger, p.ID()})
+	awaitTrue(t, "it counts as absent", func() bool {
+		info, _ := p.Peer(stranger)
+		return info.Absent > 0 && p.Offline(stranger)
+	})
+	if len(p.Peers()) != 0 {
+		t.Errorf("a peer that nobody knows is listed: %+v", p.Peers())
+	}
+}

@@ -1,0 +1,154 @@
+package overlay
+
+import (
+	"crypto/tls"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	pool "github.com/libp2p/go-buffer-pool"
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/p2p/muxer/yamux"
+)
+
+const (
+	// A stream's window starts large enough for several full batches in
+	// flight; yamux's default of 256 KiB would stall after each.
+	initialWindowBytes = 1 << 20
+	maxWindowBytes     = 8 << 20
+	tlsRecordBytes     = 16 << 10
+	// A frame and its 12-byte header fill four TLS records exactly.
+	frameBytes = 4 * tlsRecordBytes
+)
+
+// session is an authenticated, encrypted connection.
+type session struct {
+	*tls.Conn
+	socket        *socket
+	local, remote peer.ID
+	remoteKey     crypto.PubKey
+	run           uint64 // The remote process's.
+
+	closed latch
+	linked latch
+	link   *link // Set before linked opens.
+}
+
+func newSession(raw net.Conn, local peer.ID) *session {
+	return &session{socket: &socket{Conn: raw}, local: local, closed: newLatch(), linked: newLatch()}
+}
+
+// sessionOf returns the session beneath one of the swarm's connections.
+func sessionOf(conn network.Conn) *session {
+	var s *session
+	conn.As(&s)
+	return s
+}
+
+func (s *session) LocalPeer() peer.ID             { return s.local }
+func (s *session) RemotePeer() peer.ID            { return s.remote }
+func (s *session) RemotePublicKey() crypto.PubKey { return s.remoteKey }
+
+// ConnState names the only multiplexer, which saves negotiating it.
+func (s *session) ConnState() network.ConnectionState {
+	return network.ConnectionState{StreamMultiplexer: yamux.ID, UsedEarlyMuxerNegotiation: true}
+}
+
+// Write sends all the TLS records of p in one system call.
+func (s *session) Write(p []byte) (int, error) {
+	if len(p) <= tlsRecordBytes {
+		return s.Conn.Write(p)
+	}
+	s.socket.gather(2 * len(p))
+	n, err := s.Conn.Write(p)
+	if flushErr := s.socket.flush(); flushErr != nil {
+		return 0, flushErr
+	}
+	return n, err
+}
+
+// Close skips TLS's closing alert, which can block for seconds on a dead link.
+func (s *session) Close() error {
+	s.closed.open()
+	return s.socket.Close()
+}
+
+// socket is the connection beneath TLS.
+type socket struct {
+	net.Conn
+	// heard is set by any bytes that arrive, so that a heartbeat stuck behind
+	// bulk data on a slow link is not taken for silence.
+	heard atomic.Bool
+
+	mu       sync.Mutex
+	gathered []byte
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	n, err := s.Conn.Read(p)
+	if n > 0 {
+		s.heard.Store(true)
+	}
+	return n, err
+}
+
+func (s *socket) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.gathered == nil {
+		return s.Conn.Write(p)
+	}
+	s.gathered = append(s.gathered, p...)
+	return len(p), nil
+}
+
+// gather holds writes back until flush.
+func (s *socket) gather(capacity int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.gathered = pool.Get(capacity)[:0]
+}
+
+func (s *socket) flush() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, err := s.Conn.Write(s.gathered)
+	pool.Put(s.gathered)
+	s.gathered = nil
+	return err
+}
+
+// muxer is yamux, with connections that reveal their session.
+type muxer struct{ yamux.Transport }
+
+func newMuxer() *muxer {
+	m := &muxer{*yamux.DefaultTransport}
+	m.InitialStreamWindowSize = initialWindowBytes
+	m.MaxStreamWindowSize = maxWindowBytes
+	m.MaxMessageSize = frameBytes
+	m.EnableKeepAlive = false // Heartbeats do this sooner.
+	return m
+}
+
+func (m *muxer) NewConn(c net.Conn, isServer bool, scope network.PeerScope) (network.MuxedConn, error) {
+	conn, err := m.Transport.NewConn(c, isServer, scope)
+	if err != nil {
+		return nil, err
+	}
+	return muxedSession{conn, c.(*session)}, nil
+}
+
+type muxedSession struct {
+	network.MuxedConn
+	session *session
+}
+
+func (m muxedSession) As(target any) bool {
+	if s, ok := target.(**session); ok {
+		*s = m.session
+		return true
+	}
+	return m.MuxedConn.As(target)
+}
