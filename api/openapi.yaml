@@ -1,1 +1,1292 @@
+components:
+  schemas:
+    Ack:
+      properties:
+        consumer:
+          type: string
+        replicated:
+          description: False while only this peer has the position.
+          type: boolean
+      required:
+        - consumer
+        - replicated
+      type: object
+    AckRequest:
+      additionalProperties: false
+      properties:
+        cursor:
+          description: From a read by this consumer.
+          type: string
+      required:
+        - cursor
+      type: object
+    Consumer:
+      properties:
+        cursor:
+          description: The acknowledged position.
+          type: string
+        lag:
+          description: Messages after that position.
+          format: int64
+          type: integer
+        name:
+          type: string
+        pattern:
+          type: string
+      required:
+        - name
+        - pattern
+        - cursor
+        - lag
+      type: object
+    ConsumerList:
+      properties:
+        consumers:
+          items:
+            $ref: "#/components/schemas/Consumer"
+          type:
+            - array
+            - "null"
+      required:
+        - consumers
+      type: object
+    Drain:
+      properties:
+        bytes:
+          description: Bytes still to hand over.
+          format: int64
+          type: integer
+        detail:
+          description: What the drain is waiting for.
+          type: string
+        draining:
+          type: boolean
+        safe:
+          description: Whether wiping this peer would lose nothing.
+          type: boolean
+        topics:
+          description: Topics still to hand over.
+          format: int64
+          type: integer
+      required:
+        - draining
+        - safe
+        - topics
+        - bytes
+        - detail
+      type: object
+    Event:
+      properties:
+        action:
+          type: string
+        peer:
+          type: string
+        reason:
+          type: string
+        time:
+          format: date-time
+          type: string
+        topic:
+          type: string
+      required:
+        - time
+        - topic
+        - action
+        - peer
+        - reason
+      type: object
+    EventList:
+      properties:
+        events:
+          items:
+            $ref: "#/components/schemas/Event"
+          type:
+            - array
+            - "null"
+      required:
+        - events
+      type: object
+    Keeper:
+      properties:
+        id:
+          type: string
+        in_sync:
+          type: boolean
+        name:
+          type: string
+        online:
+          type: boolean
+        state:
+          description: joining, active or leaving.
+          type: string
+        trust:
+          format: double
+          type: number
+      required:
+        - id
+        - name
+        - state
+        - online
+        - in_sync
+        - trust
+      type: object
+    Line:
+      properties:
+        base64:
+          contentEncoding: base64
+          description: Any other payload.
+          type: string
+        clock:
+          description: Lamport clock.
+          format: int64
+          minimum: 0
+          type: integer
+        code:
+          description: Why a read that had opened fails.
+          type: string
+        complete:
+          description: "At the end: whether a majority of the keepers answered, caught up."
+          type: boolean
+        content_type:
+          type: string
+        cursor:
+          description: Covers everything before it.
+          type: string
+        detail:
+          type: string
+        event:
+          description: open, message, gap, cursor, keepalive, end or problem. Ignore others.
+          type: string
+        first:
+          description: The id at which a gap begins.
+          type: string
+        from:
+          description: The peer that took the publish.
+          type: string
+        id:
+          type: string
+        last:
+          description: The id at which it ends.
+          type: string
+        late:
+          description: An earlier gap had given up on this message.
+          type: boolean
+        meta:
+          additionalProperties:
+            type: string
+          type: object
+        reason:
+          enum:
+            - expired
+            - purged
+            - unavailable
+          type: string
+        text:
+          description: The payload, if it is valid UTF-8.
+          type: string
+        time:
+          format: date-time
+          type: string
+        topic:
+          type: string
+      type: object
+    Network:
+      properties:
+        at_risk:
+          description: Topics with fewer live copies than replicas.
+          format: int64
+          type: integer
+        peers:
+          format: int64
+          type: integer
+        stored_bytes:
+          format: int64
+          type: integer
+        topics:
+          format: int64
+          type: integer
+        unreplicated_bytes:
+          format: int64
+          type: integer
+      required:
+        - peers
+        - topics
+        - at_risk
+        - stored_bytes
+        - unreplicated_bytes
+      type: object
+    Peer:
+      properties:
+        defaults:
+          description: Times that it failed to serve data that it had acknowledged.
+          format: int64
+          type: integer
+        draining:
+          type: boolean
+        failures:
+          description: Unannounced departures that this peer saw.
+          format: int64
+          type: integer
+        gt:
+          description: The sum of lt over all observers.
+          format: double
+          type: number
+        id:
+          type: string
+        leaves:
+          description: Announced shutdowns that this peer saw.
+          format: int64
+          type: integer
+        lt:
+          description: Its share of the departures that this peer recorded.
+          format: double
+          type: number
+        name:
+          type: string
+        neighbor:
+          description: Whether it is a neighbour of the peer that answers.
+          type: boolean
+        neighbors:
+          description: The ids of its own neighbours, as far as known.
+          items:
+            type: string
+          type:
+            - array
+            - "null"
+        no_keep:
+          type: boolean
+        observed_seconds:
+          description: How long this peer saw it up.
+          format: double
+          type: number
+        online:
+          type: boolean
+        pooled_departures:
+          description: Departures over all observers, as weighed by the trust model.
+          format: double
+          type: number
+        pooled_seconds:
+          description: Time up over all observers, as weighed by the trust model.
+          format: double
+          type: number
+        reports:
+          items:
+            $ref: "#/components/schemas/Report"
+          type:
+            - array
+            - "null"
+        tags:
+          items:
+            type: string
+          type:
+            - array
+            - "null"
+        trust:
+          description: 0 to 1, higher is better; not comparable across models or releases.
+          format: double
+          type: number
+        trust_source:
+          enum:
+            - local
+            - global
+          type: string
+        zone:
+          type: string
+      required:
+        - id
+        - name
+        - zone
+        - tags
+        - no_keep
+        - draining
+        - online
+        - neighbor
+        - neighbors
+        - trust
+        - trust_source
+        - lt
+        - gt
+        - leaves
+        - failures
+        - observed_seconds
+        - pooled_seconds
+        - pooled_departures
+        - defaults
+        - reports
+      type: object
+    PeerList:
+      properties:
+        peers:
+          items:
+            $ref: "#/components/schemas/Peer"
+          type:
+            - array
+            - "null"
+      required:
+        - peers
+      type: object
+    Problem:
+      properties:
+        code:
+          description: Stable name of the kind of error.
+          type: string
+        copies:
+          description: "With copies_not_reached: the synced copies so far."
+          format: int64
+          type: integer
+        count:
+          description: "With copies_not_reached: how many messages were stored."
+          format: int64
+          type: integer
+        detail:
+          description: The cause and the remedy.
+          type: string
+        id:
+          description: "With copies_not_reached: the id of the first message, which stays stored."
+          type: string
+        status:
+          format: int64
+          type: integer
+        title:
+          description: The name of the HTTP status.
+          type: string
+      required:
+        - title
+        - status
+        - code
+        - detail
+      type: object
+    ReadRequest:
+      additionalProperties: false
+      properties:
+        consumer:
+          type: string
+        cursor:
+          type: string
+        follow:
+          type: boolean
+        format:
+          type: string
+        limit:
+          format: int64
+          type: integer
+        since:
+          type: string
+      type: object
+    Receipt:
+      properties:
+        copies:
+          description: Peers that have synced them, the publisher included.
+          format: int64
+          type: integer
+        count:
+          description: How many messages were stored.
+          format: int64
+          type: integer
+        id:
+          description: The id of the first message.
+          type: string
+        keeper_copies:
+          description: How many of those peers keep the topic.
+          format: int64
+          type: integer
+        topic:
+          type: string
+      required:
+        - topic
+        - id
+        - count
+        - copies
+        - keeper_copies
+      type: object
+    Report:
+      properties:
+        defaults:
+          format: int64
+          type: integer
+        failures:
+          format: int64
+          type: integer
+        from:
+          type: string
+        leaves:
+          format: int64
+          type: integer
+        observed_seconds:
+          format: double
+          type: number
+      required:
+        - from
+        - leaves
+        - failures
+        - defaults
+        - observed_seconds
+      type: object
+    Status:
+      properties:
+        addresses:
+          description: Where other peers can dial this one.
+          items:
+            type: string
+          type:
+            - array
+            - "null"
+        disk_bytes:
+          description: Disk space in use.
+          format: int64
+          type: integer
+        draining:
+          type: boolean
+        free_bytes:
+          description: Room left for messages.
+          format: int64
+          type: integer
+        id:
+          type: string
+        kept_topics:
+          format: int64
+          type: integer
+        name:
+          type: string
+        neighbors:
+          format: int64
+          type: integer
+        no_keep:
+          type: boolean
+        stored_bytes:
+          description: Bytes of messages held.
+          format: int64
+          type: integer
+        tags:
+          items:
+            type: string
+          type:
+            - array
+            - "null"
+        topics_at_risk:
+          description: Topics kept here with fewer live copies than replicas.
+          format: int64
+          type: integer
+        trust_model:
+          type: string
+        unreplicated_bytes:
+          description: Bytes held that the keepers have not confirmed yet.
+          format: int64
+          type: integer
+        uptime_seconds:
+          format: double
+          type: number
+        version:
+          type: string
+        zone:
+          type: string
+      required:
+        - id
+        - name
+        - version
+        - addresses
+        - neighbors
+        - stored_bytes
+        - unreplicated_bytes
+        - zone
+        - tags
+        - no_keep
+        - trust_model
+        - draining
+        - disk_bytes
+        - free_bytes
+        - kept_topics
+        - topics_at_risk
+        - uptime_seconds
+      type: object
+    Topic:
+      properties:
+        at_risk:
+          description: Whether fewer keepers than replicas are online and in sync.
+          type: boolean
+        bytes:
+          description: Payload bytes of one copy.
+          format: int64
+          type: integer
+        keep_on:
+          description: Only peers with these tags keep the topic.
+          items:
+            type: string
+          type:
+            - array
+            - "null"
+        keepers:
+          items:
+            $ref: "#/components/schemas/Keeper"
+          type:
+            - array
+            - "null"
+        max_age:
+          description: Messages older than this are dropped; null for no limit.
+          examples:
+            - 7d
+          type:
+            - string
+            - "null"
+        max_bytes:
+          description: The oldest messages past this size are dropped; 0 for no limit.
+          format: int64
+          type: integer
+        messages:
+          format: int64
+          type: integer
+        name:
+          type: string
+        protected:
+          description: Whether purging and deleting are refused.
+          type: boolean
+        replicas:
+          format: int64
+          type: integer
+      required:
+        - name
+        - replicas
+        - max_age
+        - max_bytes
+        - keep_on
+        - protected
+        - messages
+        - bytes
+        - at_risk
+        - keepers
+      type: object
+    TopicList:
+      properties:
+        next:
+          description: When more follow, the value to pass as after.
+          type: string
+        topics:
+          items:
+            $ref: "#/components/schemas/Topic"
+          type:
+            - array
+            - "null"
+      required:
+        - topics
+      type: object
+    TopicSettings:
+      additionalProperties: false
+      properties:
+        keep_on:
+          description: Keep the topic only on peers with these tags.
+          items:
+            type: string
+          type:
+            - array
+            - "null"
+        max_age:
+          description: Drop messages older than this, such as 7d; 0 for no limit.
+          examples:
+            - 7d
+          type:
+            - string
+            - "null"
+        max_bytes:
+          anyOf:
+            - type:
+                - integer
+                - "null"
+            - type: string
+          description: Drop the oldest messages past this size, such as 1048576 or 10GiB; 0 for no limit.
+        protected:
+          description: Refuse to purge or delete the topic.
+          type:
+            - boolean
+            - "null"
+        replicas:
+          description: How many peers keep the topic, 1 to 9.
+          format: int64
+          type:
+            - integer
+            - "null"
+      type: object
+  securitySchemes:
+    readToken:
+      description: The peer's --api-read-token.
+      scheme: bearer
+      type: http
+    readTokenInURL:
+      description: The same, for EventSource.
+      in: query
+      name: access_token
+      type: apiKey
+    token:
+      description: The peer's --api-token. A peer without one needs none.
+      scheme: bearer
+      type: http
+info:
+  description: Durable publish/subscribe without a broker. Clients must ignore unknown fields and events, and treat ids and cursors as opaque.
+  title: peerd
+  version: "1"
 openapi: 3.1.0
+paths:
+  /healthz:
+    get:
+      operationId: health
+      responses:
+        "200":
+          content:
+            text/plain; charset=utf-8: {}
+          description: It is.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      summary: Tell whether the process is alive
+  /metrics:
+    get:
+      operationId: metrics
+      responses:
+        "200":
+          content:
+            text/plain; charset=utf-8: {}
+          description: The metrics.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - readToken: []
+        - readTokenInURL: []
+        - {}
+      summary: Prometheus metrics
+  /openapi.yaml:
+    get:
+      operationId: openapi
+      responses:
+        "200":
+          content:
+            application/yaml: {}
+          description: OpenAPI 3.1.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      summary: This description
+  /readyz:
+    get:
+      operationId: ready
+      parameters:
+        - description: Also require that this peer's copies have caught up.
+          example: true
+          in: query
+          name: synced
+          schema:
+            type: boolean
+      responses:
+        "200":
+          content:
+            text/plain; charset=utf-8: {}
+          description: It can.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      summary: Tell whether this peer can serve; 503 if not
+  /v1/backup:
+    get:
+      operationId: backup
+      responses:
+        "200":
+          content:
+            application/octet-stream: {}
+          description: The snapshot. Peerd-Backup-Size estimates its size.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - {}
+      summary: Take a consistent snapshot of what this peer holds
+  /v1/consumers:
+    get:
+      operationId: listConsumers
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/ConsumerList"
+          description: Positions and lag.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - readToken: []
+        - readTokenInURL: []
+        - {}
+      summary: List the consumers
+  /v1/consumers/{name}:
+    delete:
+      operationId: deleteConsumer
+      parameters:
+        - in: path
+          name: name
+          required: true
+          schema:
+            type: string
+      responses:
+        "204":
+          description: Done.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - {}
+      summary: Forget a consumer
+  /v1/consumers/{name}/ack:
+    post:
+      operationId: ack
+      parameters:
+        - in: path
+          name: name
+          required: true
+          schema:
+            type: string
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/AckRequest"
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Ack"
+          description: The position is replicated.
+        "202":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Ack"
+          description: The position is only on this peer so far.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - {}
+      summary: Move a consumer's position forward
+  /v1/drain:
+    delete:
+      operationId: undrain
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Drain"
+          description: The state of the drain.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - {}
+      summary: Undo a drain
+    get:
+      operationId: drainState
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Drain"
+          description: The state of the drain.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - readToken: []
+        - readTokenInURL: []
+        - {}
+      summary: Tell whether this peer is safe to wipe
+    post:
+      operationId: drain
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Drain"
+          description: The state of the drain.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - {}
+      summary: Start handing everything over
+  /v1/events:
+    get:
+      operationId: listEvents
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/EventList"
+          description: Recent decisions.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - readToken: []
+        - readTokenInURL: []
+        - {}
+      summary: List this peer's placement decisions
+  /v1/network:
+    get:
+      operationId: network
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Network"
+          description: The census.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - readToken: []
+        - readTokenInURL: []
+        - {}
+      summary: Describe the whole network
+  /v1/peers:
+    get:
+      operationId: listPeers
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/PeerList"
+          description: Peers, trust and its evidence.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - readToken: []
+        - readTokenInURL: []
+        - {}
+      summary: List the other peers
+  /v1/publish:
+    get:
+      operationId: publishConnection
+      parameters:
+        - description: The protocol to switch to.
+          example: peerd-publish/1
+          in: header
+          name: Upgrade
+          schema:
+            type: string
+      responses:
+        "101":
+          description: Binary frames follow in both directions.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - {}
+      summary: Open a pipelined publish connection
+  /v1/status:
+    get:
+      operationId: status
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Status"
+          description: This peer.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - readToken: []
+        - readTokenInURL: []
+        - {}
+      summary: Describe this peer
+  /v1/topics:
+    get:
+      operationId: listTopics
+      parameters:
+        - description: Only topics that match this pattern.
+          example: sensors.**
+          in: query
+          name: match
+          schema:
+            type: string
+        - description: The previous page's next.
+          example: orders
+          in: query
+          name: after
+          schema:
+            type: string
+        - description: "Topics on a page: 1,000 at most, and by default."
+          example: 100
+          in: query
+          name: limit
+          schema:
+            format: int64
+            type: integer
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/TopicList"
+          description: A page of topics.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - readToken: []
+        - readTokenInURL: []
+        - {}
+      summary: List the network's topics
+  /v1/topics/{topic}:
+    delete:
+      operationId: deleteTopic
+      parameters:
+        - in: path
+          name: topic
+          required: true
+          schema:
+            type: string
+      responses:
+        "204":
+          description: Done.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - {}
+      summary: Purge a topic and forget it
+    get:
+      operationId: getTopic
+      parameters:
+        - in: path
+          name: topic
+          required: true
+          schema:
+            type: string
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Topic"
+          description: The topic.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - readToken: []
+        - readTokenInURL: []
+        - {}
+      summary: Describe a topic
+    put:
+      operationId: configure
+      parameters:
+        - in: path
+          name: topic
+          required: true
+          schema:
+            type: string
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/TopicSettings"
+      responses:
+        "200":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Topic"
+          description: The settings now in effect.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - {}
+      summary: Change the settings of a topic or a pattern; omitted stays, null clears
+  /v1/topics/{topic}/messages:
+    delete:
+      operationId: purge
+      parameters:
+        - in: path
+          name: topic
+          required: true
+          schema:
+            type: string
+      responses:
+        "204":
+          description: Done.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - {}
+      summary: Remove the messages that a topic has now
+    get:
+      operationId: read
+      parameters:
+        - in: path
+          name: topic
+          required: true
+          schema:
+            type: string
+        - description: all (the default), new, last, a duration, a date or an RFC 3339 time.
+          example: 10m
+          in: query
+          name: since
+          schema:
+            type: string
+        - description: Resume after a cursor from any peer. Overrides since.
+          example: AQx
+          in: query
+          name: cursor
+          schema:
+            type: string
+        - description: Keep streaming after catching up. The default for sse.
+          example: true
+          in: query
+          name: follow
+          schema:
+            type: boolean
+        - description: End after so many messages.
+          example: 100
+          in: query
+          name: limit
+          schema:
+            format: int64
+            type: integer
+        - description: Resume from this consumer's acknowledged position. Needs the full token.
+          example: loader
+          in: query
+          name: consumer
+          schema:
+            type: string
+        - description: ndjson (the default), sse, raw or binary.
+          example: ndjson
+          in: query
+          name: format
+          schema:
+            type: string
+        - description: A cursor. Overrides cursor and since.
+          example: AQx
+          in: header
+          name: Last-Event-ID
+          schema:
+            type: string
+      responses:
+        "200":
+          content:
+            application/vnd.peerd.frames.v1: {}
+            application/x-ndjson:
+              schema:
+                $ref: "#/components/schemas/Line"
+            text/event-stream: {}
+            text/plain; charset=utf-8: {}
+          description: "The events: open, then messages, gaps and cursors, and end if the read is finite."
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - readToken: []
+        - readTokenInURL: []
+        - {}
+      summary: Read a topic or a pattern
+    post:
+      operationId: publish
+      parameters:
+        - in: path
+          name: topic
+          required: true
+          schema:
+            type: string
+        - description: "lines: each non-empty line is a message. json: each line is an object with text or base64, content_type and meta."
+          example: lines
+          in: query
+          name: split
+          schema:
+            type: string
+        - description: Wait for so many synced copies on any peers, or answer 424.
+          example: 3
+          in: query
+          name: copies
+          schema:
+            format: int64
+            type: integer
+        - description: The longest wait for copies.
+          example: 5s
+          in: query
+          name: timeout
+          schema:
+            type: string
+        - description: A retry on the same topic and peer within 24 hours returns the first id.
+          example: order-17
+          in: header
+          name: Idempotency-Key
+          schema:
+            type: string
+        - description: Any header that starts with Peerd-Meta- travels with the message.
+          example: value
+          in: header
+          name: Peerd-Meta-Name
+          schema:
+            type: string
+      requestBody:
+        content:
+          "*/*": {}
+      responses:
+        "201":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Receipt"
+          description: The wanted copies exist.
+        "202":
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Receipt"
+          description: Stored with fewer copies so far; replication goes on.
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - {}
+      summary: Publish a message, or many
+  /v1/topics/{topic}/read:
+    post:
+      operationId: readWithBody
+      parameters:
+        - in: path
+          name: topic
+          required: true
+          schema:
+            type: string
+        - description: A cursor. Overrides cursor and since.
+          example: AQx
+          in: header
+          name: Last-Event-ID
+          schema:
+            type: string
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/ReadRequest"
+      responses:
+        "200":
+          content:
+            application/vnd.peerd.frames.v1: {}
+            application/x-ndjson:
+              schema:
+                $ref: "#/components/schemas/Line"
+            text/event-stream: {}
+            text/plain; charset=utf-8: {}
+          description: "The events: open, then messages, gaps and cursors, and end if the read is finite."
+        default:
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/Problem"
+          description: A problem.
+      security:
+        - token: []
+        - readToken: []
+        - readTokenInURL: []
+        - {}
+      summary: Read, with the options in the body

@@ -84,12 +84,17 @@ func (c *Client) pipeTo(ctx context.Context, peer *endpoint) (*pipe, error) {
 		resp.Body.Close()
 		return nil, Errorf(CodeInvalid, "the connection was not upgraded")
 	}
+	return startPipe(c.life, peer, conn), nil
+}
+
+// startPipe runs a pipe until it fails, goes unused, or life ends.
+func startPipe(life context.Context, peer *endpoint, conn io.ReadWriteCloser) *pipe {
 	p := &pipe{peer: peer, conn: conn, wake: make(chan struct{}, 1), dead: make(chan struct{}), waiting: map[uint64]*call{}}
 	peer.pipe.Store(p)
 	go p.readAnswers()
 	go p.writeRequests()
-	go p.watch(c.life)
-	return p, nil
+	go p.watch(life)
+	return p
 }
 
 func (p *pipe) publish(ctx context.Context, request *publish) (Receipt, error) {

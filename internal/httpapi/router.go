@@ -33,13 +33,13 @@ func (s *Server) apiHandler() http.Handler {
 	// The mux would redirect /v1/topics//messages to the topic "messages".
 	unclean := s.handler(func(c *call) error {
 		s.guard.shareWith(c.w, c.r)
-		return api.Errorf(api.CodeInvalid, "the path %.200q has an empty or dots-only part; is a name missing?", c.r.URL.Path)
+		return api.Errorf(api.CodeInvalid, "the path %.200q has an empty or dots-only part; remove the extra slash, or fill in the missing name", c.r.URL.Path)
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch target := r.URL.EscapedPath(); {
 		case isPreflight(r):
 			preflight.ServeHTTP(w, r)
-		case target != "/" && path.Clean(target) != strings.TrimSuffix(target, "/"):
+		case path.Clean(target) != target && target != "/debug/pprof/":
 			unclean.ServeHTTP(w, r)
 		default:
 			mux.ServeHTTP(w, r)
