@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"sync"
 	"time"
@@ -23,6 +24,7 @@ const (
 	MaxResponseBytes = 16 << 20
 
 	callTimeout    = 30 * time.Second
+	refusalWait    = 5 * time.Second
 	maxStatusBytes = 4 << 10
 	// For each peer and protocol. Callers queue at half of what servers allow,
 	// so only a misbehaving peer is refused.
@@ -99,15 +101,13 @@ func (l *link) call(ctx context.Context, id protocol.ID, request, response proto
 	defer s.Reset() // Also tells the handler, if it is still at work.
 	defer context.AfterFunc(ctx, func() { s.Reset() })()
 
-	// A refusal can interrupt the write, and explains more than its error.
-	writeErr := wire.Write(s, request)
-	if writeErr != nil {
-		_ = s.SetReadDeadline(time.Now().Add(time.Second))
+	if err := wire.Write(s, request); err != nil {
+		return err
 	}
 	reader := bufio.NewReader(s)
 	var status wire.OverlayCallStatus
 	if err := wire.Read(reader, &status, maxStatusBytes); err != nil {
-		return errors.Join(writeErr, err)
+		return err
 	}
 	if status.Failed {
 		return &RemoteError{Reason: status.Reason}
@@ -139,7 +139,7 @@ func Serve[Req, Resp any, ReqPtr message[Req], RespPtr message[Resp]](
 			defer func() { <-limit.served }()
 		default:
 			o.metrics.refusals.WithLabelValues("too_many_calls").Inc()
-			respond(s, nil, errTooManyCalls)
+			refuse(s, errTooManyCalls)
 			return
 		}
 		request := new(Req)
@@ -148,7 +148,7 @@ func Serve[Req, Resp any, ReqPtr message[Req], RespPtr message[Resp]](
 			err = wire.Read(bufio.NewReader(s), ReqPtr(request), maxBytes)
 		}
 		if err != nil {
-			respond(s, nil, fmt.Errorf("request refused: %w", err))
+			refuse(s, err)
 			return
 		}
 		o.tasks.start(func() { // The caller says no more, so this ends when the stream does.
@@ -158,6 +158,15 @@ func Serve[Req, Resp any, ReqPtr message[Req], RespPtr message[Resp]](
 		response, err := handle(ctx, s.Conn().RemotePeer(), request)
 		respond(s, RespPtr(response), err)
 	})
+}
+
+// refuse answers a request that was not read. Discarding the rest of it lets
+// the caller finish writing and see the reason.
+func refuse(s network.Stream, reason error) {
+	defer s.Reset()
+	_ = s.SetDeadline(time.Now().Add(refusalWait))
+	respond(s, nil, fmt.Errorf("request refused: %w", reason))
+	_, _ = io.CopyN(io.Discard, s, MaxResponseBytes)
 }
 
 func respond(s network.Stream, response proto.Message, failure error) {
