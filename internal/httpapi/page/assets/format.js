@@ -31,6 +31,7 @@ export const peerName = ({ id, name }) => name || `…${id.slice(-6)}`;
 export const byName = (a, b) =>
   peerName(a).localeCompare(peerName(b), "en", { numeric: true }) || a.id.localeCompare(b.id);
 
-export const trustColor = (trust) => `oklch(0.6 0.15 ${Math.round(20 + 150 * trust)})`;
+// Squared, because a peer with even odds of lasting an hour should look alarming.
+export const trustColor = (trust) => `oklch(0.6 0.15 ${Math.round(20 + 150 * trust ** 2)})`;
 
 export const phrase = (...parts) => parts.filter(Boolean).join(" · ");
