@@ -38,6 +38,7 @@ func (r *Repair) view() *view {
 	v.presence = r.presence.current(v.now)
 	r.mu.Unlock()
 	for _, info := range infos {
+		info.Reachable = info.Reachable && !r.cfg.Overlay.Offline(info.ID)
 		if v.add(info, true).Online {
 			v.online = append(v.online, info.ID)
 		}
@@ -69,9 +70,9 @@ func (v *view) peer(id peer.ID) placement.Peer {
 	if p, cached := v.peers[id]; cached {
 		return p
 	}
-	// A member that no peer record describes, as after a restore. It has been
-	// absent for as long as this peer could have seen it.
-	return v.add(overlay.PeerInfo{ID: id, Online: !v.repair.cfg.Overlay.Offline(id), Absent: v.now}, false)
+	// A member that the overlay does not list, as after a restore.
+	info, tried := v.repair.cfg.Overlay.Peer(id)
+	return v.add(overlay.PeerInfo{ID: id, Name: info.Name, Online: info.Online || !tried, Absent: info.Absent}, false)
 }
 
 func (v *view) score(id peer.ID) trust.Score {

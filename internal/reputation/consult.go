@@ -115,7 +115,7 @@ func (r *Reputation) Peers(ctx context.Context) []api.Peer {
 	peers := make([]api.Peer, len(infos))
 	for i, info := range infos {
 		r.mu.Lock()
-		score, reports := r.ledger.Score(info.ID, r.now()), r.heard(info.ID, r.now())
+		score, reports := r.ledger.Score(info.ID, r.now()), r.ledger.AppendHeard(nil, info.ID, r.now())
 		r.mu.Unlock()
 		peers[i] = describe(info, score, reports)
 	}

@@ -77,7 +77,7 @@ func (r *Reputation) absorb(envelopes []*wire.LedgerEnvelope) error {
 	r.mu.Lock()
 	now, accused := r.now(), false
 	for _, report := range reports {
-		if (r.ledger.Absorb(report, now) || r.fileAboutSelf(report, now)) && report.Departures > 0 {
+		if r.ledger.Absorb(report, now) && report.Departures > 0 {
 			accused = true
 		}
 	}
@@ -86,37 +86,6 @@ func (r *Reputation) absorb(envelopes []*wire.LedgerEnvelope) error {
 		r.notify()
 	}
 	return nil
-}
-
-// fileAboutSelf keeps the latest report on this peer from each of its most
-// recent reporters, and says whether this one was news.
-func (r *Reputation) fileAboutSelf(report trust.Report, now time.Duration) bool {
-	if report.Subject != r.self || report.From == r.self {
-		return false
-	}
-	if i := slices.IndexFunc(r.aboutSelf, func(old trust.Report) bool { return old.From == report.From }); i >= 0 {
-		if report.Version <= r.aboutSelf[i].Version {
-			return false
-		}
-		r.aboutSelf = slices.Delete(r.aboutSelf, i, i+1)
-	} else if len(r.aboutSelf) == trust.MaxReports {
-		r.aboutSelf = slices.Delete(r.aboutSelf, 0, 1)
-	}
-	report.Age -= now // Relative to time zero, so that it needs no updating.
-	r.aboutSelf = append(r.aboutSelf, report)
-	return true
-}
-
-// heard returns others' reports on a peer. The caller holds the lock.
-func (r *Reputation) heard(id peer.ID, now time.Duration) []trust.Report {
-	if id != r.self {
-		return r.ledger.AppendHeard(nil, id, now)
-	}
-	reports := slices.Clone(r.aboutSelf)
-	for i := range reports {
-		reports[i].Age += now
-	}
-	return reports
 }
 
 // dossier returns all that this peer saw and heard of another.

@@ -73,9 +73,6 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	slices.SortStableFunc(watched, func(a, b rated) int { return cmp.Compare(a.trust, b.trust) })
 	for _, p := range append(watched[:min(len(watched), maxLabelled)], rated{c.self, c.Trust(c.self)}) {
 		info, _ := c.cfg.Overlay.Peer(p.id)
-		if p.id == c.self {
-			info = c.cfg.Overlay.Self()
-		}
 		metrics = append(metrics, prometheus.MustNewConstMetric(trustDesc, prometheus.GaugeValue, p.trust, p.id.String(), info.Name))
 	}
 	for _, metric := range metrics {

@@ -50,7 +50,7 @@ type Reputation struct {
 
 	mu        sync.Mutex
 	ledger    *trust.Ledger
-	aboutSelf []trust.Report // The ledger keeps none on its owner.
+	isolated  bool
 	changed   map[peer.ID]bool
 	ungreeted map[peer.ID]bool
 	departed  map[peer.ID]*departure
@@ -106,11 +106,7 @@ func (r *Reputation) Trust(id peer.ID) float64 { return r.Score(id).Trust }
 func (r *Reputation) Score(id peer.ID) trust.Score {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	now := r.now()
-	if id == r.self {
-		return r.ledger.Score(id, now, r.heard(id, now)...)
-	}
-	return r.ledger.Score(id, now)
+	return r.ledger.Score(id, r.now())
 }
 
 // Defaulted records that a peer failed to serve what it had acknowledged.
@@ -150,7 +146,13 @@ func (r *Reputation) record(event overlay.Event) bool {
 			r.blame(event.Peer, kindLeave)
 		}
 		return true
+	case overlay.Isolated, overlay.Rejoined:
+		r.isolated = event.Kind == overlay.Isolated
 	case overlay.Failed:
+		if r.isolated { // The silence is of this peer's own making.
+			r.ledger.Unwatched(event.Peer, now)
+			return false
+		}
 		if r.ledger.Failed(event.Peer, now) {
 			r.blame(event.Peer, kindFailure)
 			return true
