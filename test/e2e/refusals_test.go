@@ -109,7 +109,11 @@ func TestNewerDataDirectoryIsLeftAlone(t *testing.T) {
 	p := cluster.New(t).Start(1)[0]
 	p.Publish("chat", "hello")
 	p.Stop()
-	path := filepath.Join(p.Data, "format")
+	// A later release would rewrite both copies of the marker.
+	path := filepath.Join(p.Data, "FORMAT")
+	if err := os.Remove(path + ".copy"); err != nil {
+		t.Fatal(err)
+	}
 	format, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)

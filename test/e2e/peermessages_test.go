@@ -1,0 +1,139 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"crypto/ed25519"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
+
+	"github.com/peerd-net/peerd/api"
+	"github.com/peerd-net/peerd/internal/feed"
+	"github.com/peerd-net/peerd/internal/overlay"
+	"github.com/peerd-net/peerd/internal/wire"
+	"github.com/peerd-net/peerd/test/cluster"
+)
+
+const pushProtocol = "/peerd/push/1"
+
+func TestBadPeerMessagesAreRejected(t *testing.T) {
+	t.Parallel()
+	p := cluster.New(t).Start(1)[0]
+	p.Publish("chat", "hello")
+	member := joinAsMember(t, p)
+
+	// The same push, intact, is stored: the others fail for the intended reason.
+	member.send(pushProtocol, push(t, thirdPartyBatch(t, "genuine"), 0), true)
+	p.AwaitMessages("chat", []string{"hello", "genuine"})
+	before := cluster.Get[api.Status](p, "/v1/status").StoredBytes
+
+	genuine := thirdPartyBatch(t, "pay 100")
+	for name, message := range map[string][]byte{
+		"altered":   push(t, bytes.Replace(genuine, []byte("pay 100"), []byte("pay 900"), 1), 0),
+		"cut short": push(t, genuine[:len(genuine)-3], 0),
+		"no batch":  push(t, bytes.Repeat([]byte{0xff}, 200), 0),
+		"oversize":  push(t, nil, 1<<31),
+	} {
+		rejected := p.Metric("peerd_peer_messages_rejected_total")
+		member.send(pushProtocol, message, false)
+		if now := p.Metric("peerd_peer_messages_rejected_total"); now != rejected+1 {
+			t.Errorf("%s: the count of rejections went from %v to %v", name, rejected, now)
+		}
+	}
+	p.AwaitLog("rejected a peer's message; check .*signature")
+
+	for _, name := range []string{"push", "fetch", "watch", "repair", "reputation", "directory-update", "directory-compare", "directory-pull"} {
+		id := protocol.ID("/peerd/" + name + "/1")
+		member.send(id, binary.AppendUvarint(nil, 1<<30), false)
+		member.send(id, append([]byte{8}, bytes.Repeat([]byte{0xff}, 8)...), false)
+	}
+
+	p.AwaitMessages("**", []string{"hello", "genuine"})
+	if after := cluster.Get[api.Status](p, "/v1/status").StoredBytes; after != before {
+		t.Errorf("stored bytes went from %d to %d", before, after)
+	}
+}
+
+// member holds the network key, and sends one peer whatever bytes it is given.
+type member struct {
+	t       *testing.T
+	overlay *overlay.Overlay
+	target  peer.ID
+}
+
+func joinAsMember(t *testing.T, p *cluster.Peer) member {
+	networkKey, keyErr := hex.DecodeString(p.Key)
+	target, idErr := peer.Decode(p.ID())
+	o, err := overlay.New(overlay.Config{
+		Key: newKey(t), NetworkKey: networkKey, Listen: "127.0.0.1:0", Join: []string{p.Listen},
+		NoKeep: true, Logger: slog.New(slog.DiscardHandler),
+	})
+	if err := errors.Join(keyErr, idErr, err); err != nil {
+		t.Fatal(err)
+	}
+	stopped := make(chan error, 1)
+	go func() { stopped <- o.Run(t.Context()) }()
+	t.Cleanup(func() { <-stopped })
+	cluster.Await(t, "the test to join", func(context.Context) error {
+		if neighbors := o.Neighbors(); !slices.Contains(neighbors, target) {
+			return fmt.Errorf("its neighbours are %v", neighbors)
+		}
+		return nil
+	})
+	return member{t, o, target}
+}
+
+// send writes to a new stream. The peer must answer a valid message, and end
+// the stream on any other, without waiting for more.
+func (m member) send(id protocol.ID, message []byte, valid bool) {
+	m.t.Helper()
+	stream, err := m.overlay.NewStream(m.t.Context(), m.target, id)
+	if err != nil {
+		m.t.Fatal(err)
+	}
+	defer stream.Reset()
+	deadline := time.Now().Add(20 * time.Second) // Shorter than the peer's own.
+	_ = stream.SetDeadline(deadline)
+	if _, err = stream.Write(message); err == nil && valid {
+		_, err = stream.Read(make([]byte, 1))
+	} else if err == nil {
+		_, err = io.ReadAll(stream)
+	}
+	if valid && err != nil || !time.Now().Before(deadline) {
+		m.t.Fatalf("sending %.20x on %s: %v", message, id, err)
+	}
+}
+
+func newKey(t *testing.T) ed25519.PrivateKey {
+	_, key, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return key
+}
+
+// thirdPartyBatch returns a batch of the topic chat by an author who is not the sender.
+func thirdPartyBatch(t *testing.T, payload string) []byte {
+	key := newKey(t)
+	header := feed.Header{Topic: "chat", Key: [ed25519.PublicKeySize]byte(key.Public().(ed25519.PublicKey)), Generation: 1}
+	return feed.Seal(key, feed.Draft{Header: header, First: 1, Clock: 1, Time: time.Now(), Messages: []feed.Message{{Payload: []byte(payload)}}}).Raw
+}
+
+// push frames a batch, and claims that excess bytes more will follow.
+func push(t *testing.T, batch []byte, excess uint32) []byte {
+	var framed bytes.Buffer
+	if err := wire.Write(&framed, &wire.BatchFrame{Id: 1, Length: uint32(len(batch)) + excess}); err != nil {
+		t.Fatal(err)
+	}
+	return append(framed.Bytes(), batch...)
+}

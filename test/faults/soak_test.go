@@ -1,0 +1,106 @@
+//go:build system && linux
+
+package faults
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/peerd-net/peerd/test/faults/history"
+)
+
+var (
+	schedules  = flag.Int("schedules", 0, "how many schedules TestSoak runs")
+	firstSeed  = flag.Uint64("seed", 1, "the seed of TestSoak's first schedule; the others count up from it")
+	concurrent = flag.Int("concurrent", 3, "how many schedules TestSoak runs at a time")
+	evidence   = flag.String("evidence", filepath.Join(os.TempDir(), "peerd-faults"), "the `directory` for the logs and histories of failed runs")
+)
+
+// faultsPerSoakSchedule keeps schedules short: most bugs need few faults, and
+// every schedule ends in a full check.
+const faultsPerSoakSchedule = 6
+
+func TestEveryFaultKind(t *testing.T) {
+	t.Parallel()
+	s := newSchedule(0, len(kinds))
+	t.Logf("%s: %+v", s, s.run(t))
+}
+
+func TestSoak(t *testing.T) {
+	if *schedules == 0 {
+		t.Skip("pass -schedules N to run the soak")
+	}
+	requireSystem(t)
+	began := time.Now()
+	var acknowledged, failed atomic.Int64
+	var runs errgroup.Group
+	runs.SetLimit(*concurrent)
+	for i := range uint64(*schedules) {
+		runs.Go(func() error {
+			s, began := newSchedule(*firstSeed+i, faultsPerSoakSchedule), time.Now()
+			var progress history.Progress
+			verdict := "ok"
+			if !t.Run(fmt.Sprint("seed-", s.seed), func(t *testing.T) { progress = s.run(t) }) {
+				verdict = fmt.Sprintf("FAILED (run it again with -seed %d -schedules 1)", s.seed)
+				failed.Add(1)
+			}
+			acknowledged.Add(int64(progress.Acknowledged))
+			fmt.Printf("seed %d: %s, %d acknowledged (%d under faults), %.0f s; %s\n",
+				s.seed, verdict, progress.Acknowledged, progress.UnderFault, time.Since(began).Seconds(), s)
+			return nil
+		})
+	}
+	must(t, runs.Wait())
+	fmt.Printf("total: %d schedules, %d failed, %d acknowledged messages, %v\n",
+		*schedules, failed.Load(), acknowledged.Load(), time.Since(began).Round(time.Second))
+}
+
+// run plays the schedule on a lab of its own, and judges the history.
+func (s schedule) run(t *testing.T) history.Progress {
+	l := newLab(t)
+	s.prepare(l)
+	w := newWorkload(l, s.seed, scheduleTopics...)
+	var timeline strings.Builder
+	defer func() {
+		if t.Failed() {
+			t.Logf("%s\n%s", s, &timeline)
+			keepEvidence(w, timeline.String())
+		}
+	}()
+
+	w.start()
+	s.play(w, func(format string, args ...any) {
+		fmt.Fprintf(&timeline, "%s %7.3fs %s\n", time.Now().Format("15:04:05.000"), w.now().Seconds(), fmt.Sprintf(format, args...))
+	})
+	w.conclude(scheduleFloor)
+	return w.history.Progress()
+}
+
+// keepEvidence saves what it takes to find the cause of a failure.
+func keepEvidence(w *workload, timeline string) {
+	t := w.lab.t
+	w.stopPublishing()
+	w.stopFollowing()
+	dir := filepath.Join(*evidence, filepath.Base(t.Name()))
+	encoded, err := json.Marshal(w.history)
+	files := map[string]string{"timeline.txt": timeline, "history.json": string(encoded)}
+	for _, m := range w.lab.machines {
+		files[m.Name+".log"] = m.Log()
+	}
+	err = errors.Join(err, os.MkdirAll(dir, 0o755))
+	for name, content := range files {
+		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644))
+	}
+	must(t, err)
+	t.Logf("the timeline, the history and the peers' logs are in %s", dir)
+}
