@@ -18,7 +18,7 @@ const (
 
 	maxWanted        = 32
 	maxReports       = maxWanted * (trust.MaxReports + 1)
-	maxExchangeBytes = 256 << 10
+	maxExchangeBytes = maxReports * 512
 	exchangeTimeout  = 2 * time.Second
 	// maxParallel bounds the exchanges that one round has in flight.
 	maxParallel = 16

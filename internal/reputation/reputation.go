@@ -75,7 +75,7 @@ func New(cfg Config) (*Reputation, error) {
 		changed: map[peer.ID]bool{}, ungreeted: map[peer.ID]bool{},
 		departed: map[peer.ID]*departure{}, consulted: map[peer.ID]time.Duration{}, tally: tally{otherPeers: {}},
 	}
-	r.ledger = r.load(trust.Config{Self: r.self, Model: model, SuspicionWindow: 3 * cfg.FailureTimeout})
+	r.ledger = r.load(trust.Config{Self: r.self, Model: model, Epoch: r.started, SuspicionWindow: 3 * cfg.FailureTimeout})
 	if cfg.Metrics != nil {
 		if err := cfg.Metrics.Register(collector{r}); err != nil {
 			return nil, err

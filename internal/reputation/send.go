@@ -116,7 +116,12 @@ func (r *Reputation) push(ctx context.Context, refresh bool) {
 		})
 	}
 	_ = g.Wait() // The tasks return no errors.
-	r.consult(ctx, slices.Collect(maps.Keys(ungreeted)), false)
+
+	// Whoever asks this peer about a neighbour should hear from its other watchers too.
+	if !refresh {
+		neighbors = slices.Collect(maps.Keys(ungreeted))
+	}
+	r.consult(ctx, neighbors, false)
 }
 
 // blamed returns the peers that this one has seen depart most.
