@@ -1,0 +1,23 @@
+package feed
+
+// Extent is what this peer and those it can reach have of one feed.
+type Extent struct {
+	Header
+	ID ID
+	// High is the highest sequence known to exist.
+	High uint64
+	// Available can be loaded now.
+	Available Ranges
+	// Expired was removed by retention somewhere; what is also Available can still be read.
+	Expired Ranges
+}
+
+// GapReason says why messages cannot be delivered.
+type GapReason string
+
+// The reasons for a gap. Only unavailable messages can still arrive, marked late.
+const (
+	Expired     GapReason = "expired"
+	Purged      GapReason = "purged"
+	Unavailable GapReason = "unavailable"
+)

@@ -1,0 +1,92 @@
+package node
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"time"
+
+	"github.com/peerd-net/peerd/internal/store"
+	"github.com/peerd-net/peerd/internal/trust"
+)
+
+const (
+	networkKeyBytes   = 32
+	minFailureTimeout = 100 * time.Millisecond
+)
+
+// Config is a peer's settings, named as the flags of `peerd run` are.
+type Config struct {
+	Data              string
+	Listen, Advertise string
+	Join              []string
+	// NetworkKey is hexadecimal. If it is empty the stored key is used, or one is made.
+	NetworkKey string
+
+	API, APIToken, APIReadToken string
+	AllowOrigins                []string
+	Metrics                     string
+
+	Name, Zone string
+	Tags       []string
+	NoKeep     bool
+	MaxStorage int64
+
+	TrustModel                  string
+	FailureTimeout, RepairDelay time.Duration
+
+	Version string
+	Logger  *slog.Logger
+}
+
+// check refuses what it can before anything is written.
+func (c *Config) check() error {
+	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	if c.FailureTimeout < minFailureTimeout {
+		return fmt.Errorf("--failure-timeout is %v; give at least %v, or healthy peers would count as failed", c.FailureTimeout, minFailureTimeout)
+	}
+	if c.RepairDelay < 0 {
+		return fmt.Errorf("--repair-delay is %v; give zero or more", c.RepairDelay)
+	}
+	if _, err := trust.ParseModel(c.TrustModel); err != nil {
+		return err
+	}
+	if _, err := c.givenKey(); err != nil {
+		return err
+	}
+	if _, err := store.ReadNetworkKey(c.Data); errors.Is(err, fs.ErrNotExist) && c.NetworkKey == "" && len(c.Join) > 0 {
+		return errNoKey
+	}
+	return nil
+}
+
+var errNoKey = errors.New("--join needs the network's key: run `peerd invite` on a member and use the line that it prints, or pass --network-key or --network-key-file")
+
+func (c *Config) givenKey() ([]byte, error) {
+	key, err := hex.DecodeString(c.NetworkKey)
+	if err != nil || len(key) != 0 && len(key) != networkKeyBytes {
+		return nil, fmt.Errorf("the network key must be %d hexadecimal digits; copy it from `peerd invite` on a member", 2*networkKeyBytes)
+	}
+	return key, nil
+}
+
+// networkKey chooses the key to run with, and reports whether it has yet to be stored.
+func (c *Config) networkKey(st *store.Store) (key []byte, unsaved bool, err error) {
+	stored, found := st.NetworkKey()
+	switch key, err = c.givenKey(); {
+	case err != nil || len(key) > 0:
+		return key, !bytes.Equal(key, stored), err
+	case found:
+		return stored, false, nil
+	case len(c.Join) > 0:
+		return nil, false, errNoKey
+	}
+	key = make([]byte, networkKeyBytes)
+	_, err = rand.Read(key)
+	return key, true, err
+}

@@ -1,0 +1,193 @@
+// Package node wires a peer together, and orders its start-up and shutdown.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/peerd-net/peerd/internal/directory"
+	"github.com/peerd-net/peerd/internal/httpapi"
+	"github.com/peerd-net/peerd/internal/overlay"
+	"github.com/peerd-net/peerd/internal/repair"
+	"github.com/peerd-net/peerd/internal/replication"
+	"github.com/peerd-net/peerd/internal/reputation"
+	"github.com/peerd-net/peerd/internal/store"
+	"github.com/peerd-net/peerd/internal/topic"
+)
+
+// Node is one peer. It is the backend of its own HTTP API.
+type Node struct {
+	cfg      Config
+	started  time.Time
+	draining atomic.Bool
+
+	store      *store.Store
+	overlay    *overlay.Overlay
+	directory  *directory.Directory
+	reputation *reputation.Reputation
+	repair     *repair.Repair
+	replicator *replication.Replicator
+	topics     *topic.Service
+	server     *httpapi.Server
+}
+
+// New opens the data directory and binds the ports. Run must follow, to release them.
+func New(cfg Config) (_ *Node, err error) {
+	if err := cfg.check(); err != nil {
+		return nil, err
+	}
+	n := &Node{cfg: cfg, started: time.Now()}
+	defer func() {
+		if err != nil {
+			n.abandon()
+		}
+	}()
+	registry := prometheus.NewRegistry()
+	// The store comes first: a second peer on one directory should hear of that, not of its ports.
+	if n.store, err = store.Open(store.Config{Dir: cfg.Data, MaxBytes: cfg.MaxStorage, Logger: cfg.Logger, Metrics: registry}); err != nil {
+		return nil, err
+	}
+	if n.server, err = httpapi.New(httpapi.Config{
+		Listen: cfg.API, MetricsListen: cfg.Metrics, Token: cfg.APIToken, ReadToken: cfg.APIReadToken,
+		AllowOrigins: cfg.AllowOrigins, Backend: n, Gatherer: registry, Metrics: registry, Logger: cfg.Logger,
+	}); err != nil {
+		return nil, err
+	}
+	if err := n.openOverlay(registry); err != nil {
+		return nil, err
+	}
+	if err := n.wire(registry); err != nil {
+		return nil, err
+	}
+	n.registerMetrics(registry)
+	return n, n.restoreDrain()
+}
+
+func (n *Node) openOverlay(metrics prometheus.Registerer) error {
+	cfg := n.cfg
+	key, unsaved, err := cfg.networkKey(n.store)
+	if err != nil {
+		return err
+	}
+	if n.overlay, err = overlay.New(overlay.Config{
+		Key: n.store.Identity(), NetworkKey: key, Listen: cfg.Listen, Advertise: cfg.Advertise, Join: cfg.Join,
+		Name: cfg.Name, Zone: cfg.Zone, Tags: cfg.Tags, NoKeep: cfg.NoKeep, Version: cfg.Version,
+		FailureTimeout: cfg.FailureTimeout, Store: n.store, Logger: cfg.Logger, Metrics: metrics,
+	}); err != nil || !unsaved {
+		return err
+	}
+	if err := n.store.SetNetworkKey(key); err != nil {
+		return fmt.Errorf("remember the network key: %w", err)
+	}
+	return nil
+}
+
+func (n *Node) wire(metrics prometheus.Registerer) (err error) {
+	cfg, key := n.cfg, n.store.Identity()
+	if n.directory, err = directory.New(directory.Config{
+		Key: key, Store: n.store, Overlay: n.overlay, Logger: cfg.Logger, Metrics: metrics,
+	}); err != nil {
+		return err
+	}
+	if n.reputation, err = reputation.New(reputation.Config{
+		Key: key, Model: cfg.TrustModel, FailureTimeout: cfg.FailureTimeout,
+		Store: n.store, Overlay: n.overlay, Logger: cfg.Logger, Metrics: metrics,
+	}); err != nil {
+		return err
+	}
+	if n.repair, err = repair.New(repair.Config{
+		Overlay: n.overlay, Directory: n.directory, Reputation: n.reputation, Store: n.store, Delay: cfg.RepairDelay,
+		TopicBytes: func(topic string) int64 { return n.replicator.TopicBytes(topic) }, Logger: cfg.Logger, Metrics: metrics,
+	}); err != nil {
+		return err
+	}
+	n.replicator = replication.New(replication.Config{
+		Store: n.store, Overlay: n.overlay, Directory: n.directory, Placer: n.repair,
+		Defaulted: n.reputation.Defaulted, RepairDelay: cfg.RepairDelay, Logger: cfg.Logger, Metrics: metrics,
+	})
+	n.topics = topic.New(topic.Config{
+		Key: key, Store: n.store, Directory: n.directory, Replicator: n.replicator, Placer: n.repair,
+		GapPatience: max(cfg.FailureTimeout, minGapPatience), Logger: cfg.Logger, Metrics: metrics,
+	})
+	n.overlay.SetCensus(n.censusShare)
+	return nil
+}
+
+// minGapPatience keeps a short failure timeout from turning a busy keeper into a gap.
+const minGapPatience = 3 * time.Second
+
+// abandon releases what a failed New had opened.
+func (n *Node) abandon() {
+	if n.server != nil {
+		_ = n.server.Close()
+	}
+	if n.overlay != nil {
+		n.overlay.Close()
+	}
+	if n.store != nil {
+		_ = n.store.Close()
+	}
+}
+
+// APIAddr is the address that the HTTP API is bound to.
+func (n *Node) APIAddr() string { return n.server.Addr() }
+
+type service func(context.Context) error
+
+// Run serves until ctx ends or a part fails.
+func (n *Node) Run(ctx context.Context) error {
+	n.advertiseLoad() // Peers that advertise no room are given no topics.
+	attributes := []any{"id", n.overlay.ID().String(), "listen", n.overlay.ListenAddr(), "api", n.server.Addr()}
+	if n.cfg.Metrics != "" {
+		attributes = append(attributes, "metrics", n.server.MetricsAddr())
+	}
+	n.cfg.Logger.Info("peerd is running", append(attributes, "data", n.cfg.Data)...)
+	// Each stage stops before those that it relies on.
+	err := runStages(ctx,
+		[]service{n.server.Run},
+		[]service{n.topics.Run, n.repair.Run, n.manageStorage},
+		[]service{n.replicator.Run, n.directory.Run, n.reputation.Run, n.overlay.Run},
+		[]service{n.store.Run},
+	)
+	if err = errors.Join(err, n.store.Close()); err == nil {
+		n.cfg.Logger.Info("peerd has stopped")
+	}
+	return err
+}
+
+// runStages starts every service. When ctx ends or one returns, it stops the stages in order.
+func runStages(ctx context.Context, stages ...[]service) error {
+	ctx, shutDown := context.WithCancel(ctx)
+	defer shutDown()
+	var mu sync.Mutex
+	var failure error
+	stops := make([]func(), len(stages))
+	for i, services := range stages {
+		stageCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+		var running sync.WaitGroup
+		for _, run := range services {
+			running.Go(func() {
+				defer shutDown()
+				err := run(stageCtx)
+				mu.Lock()
+				defer mu.Unlock()
+				failure = errors.Join(failure, err)
+			})
+		}
+		stops[i] = func() {
+			cancel()
+			running.Wait()
+		}
+	}
+	<-ctx.Done()
+	for _, stop := range stops {
+		stop()
+	}
+	return failure
+}

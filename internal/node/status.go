@@ -1,0 +1,85 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/peerd-net/peerd/api"
+	"github.com/peerd-net/peerd/internal/census"
+)
+
+// Status describes this peer.
+func (n *Node) Status() api.Status {
+	usage := n.store.Usage()
+	atRisk, _ := n.repair.AtRisk()
+	return api.Status{
+		ID: n.overlay.ID().String(), Name: n.cfg.Name, Version: n.cfg.Version, Addresses: n.overlay.Addresses(),
+		Neighbors: len(n.overlay.Neighbors()), StoredBytes: usage.Stored, UnreplicatedBytes: n.replicator.Exposure().Bytes,
+		Zone: n.cfg.Zone, Tags: n.cfg.Tags, NoKeep: n.cfg.NoKeep, TrustModel: n.cfg.TrustModel, Draining: n.draining.Load(),
+		DiskBytes: usage.Disk, FreeBytes: usage.Free, KeptTopics: n.replicator.Load().Kept, TopicsAtRisk: atRisk,
+		UptimeSeconds: time.Since(n.started).Seconds(),
+	}
+}
+
+// Peers lists the other peers with their trust.
+func (n *Node) Peers(ctx context.Context) []api.Peer { return n.reputation.Peers(ctx) }
+
+// Events lists the recent placement decisions.
+func (n *Node) Events() []api.Event { return n.repair.Events() }
+
+// Network gives the totals of the census.
+func (n *Node) Network() api.Network {
+	totals := n.overlay.Network()
+	return api.Network{
+		Peers: totals.Peers, Topics: totals.Topics, AtRisk: totals.AtRisk,
+		StoredBytes: totals.StoredBytes, UnreplicatedBytes: totals.UnreplicatedBytes,
+	}
+}
+
+func (n *Node) censusShare() census.Totals {
+	_, atRisk := n.repair.AtRisk()
+	return census.Totals{
+		Peers: 1, Topics: n.directory.Count(), AtRisk: atRisk,
+		StoredBytes: n.store.Usage().Stored, UnreplicatedBytes: n.replicator.Exposure().Bytes,
+	}
+}
+
+// Ready reports why this peer should get no traffic yet, or with synced why the next one must not be restarted.
+func (n *Node) Ready(synced bool) error {
+	select {
+	case <-n.directory.Synced():
+	default:
+		return api.Errorf(api.CodeUnavailable, "this peer is still joining the network; retry shortly")
+	}
+	if !synced {
+		return nil
+	}
+	if err := n.replicator.Lagging(); err != nil {
+		return api.Errorf(api.CodeUnavailable, "%v; retry shortly", err)
+	}
+	return nil
+}
+
+func (n *Node) registerMetrics(registry *prometheus.Registry) {
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	gauge := func(name, help string, value func() float64) {
+		promauto.With(registry).NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, value)
+	}
+	gauge("peerd_unreplicated_bytes", "Payload held here that is not known to be on a majority of its topic's replicas.",
+		func() float64 { return float64(n.replicator.Exposure().Bytes) })
+	gauge("peerd_unreplicated_oldest_seconds", "How long the oldest unreplicated message here has been so, since this peer started.",
+		func() float64 {
+			if since := n.replicator.Exposure().Since; !since.IsZero() {
+				return time.Since(since).Seconds()
+			}
+			return 0
+		})
+	gauge("peerd_kept_topics", "Topics that this peer keeps.", func() float64 { return float64(n.replicator.Load().Kept) })
+	promauto.With(registry).NewGauge(prometheus.GaugeOpts{
+		Name: "peerd_build_info", Help: "Always 1, labelled with the version.", ConstLabels: prometheus.Labels{"version": n.cfg.Version},
+	}).Set(1)
+}

@@ -1,0 +1,104 @@
+package node
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/peerd-net/peerd/api"
+	"github.com/peerd-net/peerd/internal/directory"
+	"github.com/peerd-net/peerd/internal/topic"
+)
+
+// Submit publishes.
+func (n *Node) Submit(requests ...topic.Publish) { n.topics.Submit(requests...) }
+
+// Read reads.
+func (n *Node) Read(ctx context.Context, query topic.Query, sink topic.Sink) error {
+	return n.topics.Read(ctx, query, sink)
+}
+
+// Topics describes one page of the topics that match.
+func (n *Node) Topics(ctx context.Context, match, after string, limit int) (api.TopicList, error) {
+	var list api.TopicList
+	page, more := n.topics.List(ctx, match, after, limit)
+	for _, description := range page {
+		list.Topics = append(list.Topics, n.describe(description))
+		if more {
+			list.Next = description.Name
+		}
+	}
+	return list, nil
+}
+
+// Topic describes one topic, or a pattern's settings.
+func (n *Node) Topic(ctx context.Context, name string) (api.Topic, error) {
+	description, err := n.topics.Describe(ctx, name)
+	if err != nil {
+		return api.Topic{}, err
+	}
+	return n.describe(description), nil
+}
+
+func (n *Node) describe(d topic.Description) api.Topic {
+	settings := d.Settings
+	described := api.Topic{
+		Name: d.Name, Replicas: settings.Replicas, MaxAge: api.Duration(settings.MaxAge), MaxBytes: settings.MaxBytes,
+		KeepOn: settings.KeepOn, Protected: settings.Protected, Messages: int64(d.Messages), Bytes: d.Bytes,
+	}
+	copies := 0
+	for _, member := range d.Members {
+		if !member.State.Keeps() {
+			continue
+		}
+		info, _ := n.overlay.Peer(member.Peer)
+		online, active := !n.overlay.Offline(member.Peer), member.State == directory.Active
+		if online && active {
+			copies++
+		}
+		described.Keepers = append(described.Keepers, api.Keeper{
+			ID: member.Peer.String(), Name: info.Name, State: member.State.String(), Online: online,
+			InSync: online && active && slices.Contains(d.InSync, member.Peer), Trust: n.reputation.Trust(member.Peer),
+		})
+	}
+	described.AtRisk = d.Exists && copies < settings.Replicas
+	return described
+}
+
+// Configure changes the settings of a topic or pattern.
+func (n *Node) Configure(ctx context.Context, name string, settings api.TopicSettings) (api.Topic, error) {
+	maxAge, maxBytes := edit(settings.MaxAge), edit(settings.MaxBytes)
+	patch := directory.Patch{
+		Replicas: edit(settings.Replicas), KeepOn: edit(settings.KeepOn), Protected: edit(settings.Protected),
+		MaxAge:   directory.Edit[time.Duration]{Value: time.Duration(maxAge.Value), Set: maxAge.Set, Clear: maxAge.Clear},
+		MaxBytes: directory.Edit[int64]{Value: int64(maxBytes.Value), Set: maxBytes.Set, Clear: maxBytes.Clear},
+	}
+	if err := n.topics.Configure(ctx, name, patch); err != nil {
+		return api.Topic{}, err
+	}
+	return n.Topic(ctx, name)
+}
+
+func edit[T any](setting api.Setting[T]) directory.Edit[T] {
+	value, set := setting.Get()
+	return directory.Edit[T]{Value: value, Set: set, Clear: setting.Cleared()}
+}
+
+// Purge removes a topic's messages.
+func (n *Node) Purge(ctx context.Context, name string) error { return n.topics.Purge(ctx, name) }
+
+// Delete purges a topic and forgets it.
+func (n *Node) Delete(ctx context.Context, name string) error { return n.topics.Delete(ctx, name) }
+
+// Ack moves a consumer forward.
+func (n *Node) Ack(ctx context.Context, consumer, cursor string) (replicated bool, err error) {
+	return n.topics.Ack(ctx, consumer, cursor)
+}
+
+// Consumers lists the consumers.
+func (n *Node) Consumers(ctx context.Context) ([]api.Consumer, error) { return n.topics.Consumers(ctx) }
+
+// DeleteConsumer forgets a consumer.
+func (n *Node) DeleteConsumer(ctx context.Context, name string) error {
+	return n.topics.DeleteConsumer(ctx, name)
+}

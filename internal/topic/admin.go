@@ -1,0 +1,115 @@
+package topic
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/peerd-net/peerd/api"
+	"github.com/peerd-net/peerd/internal/directory"
+	"github.com/peerd-net/peerd/internal/feed"
+	"github.com/peerd-net/peerd/internal/name"
+	"github.com/peerd-net/peerd/internal/replication"
+)
+
+// Description is a topic's record and what its members hold now.
+type Description struct {
+	*directory.Topic
+	replication.Summary
+}
+
+// List describes up to limit topics that match pattern and sort after the given name.
+func (s *Service) List(ctx context.Context, pattern, after string, limit int) (page []Description, more bool) {
+	s.awaitDirectory(ctx)
+	topics := s.match(ctx, pattern)
+	from, found := slices.BinarySearchFunc(topics, after, func(t *directory.Topic, after string) int { return strings.Compare(t.Name, after) })
+	if found {
+		from++
+	}
+	more = len(topics)-from > limit
+	topics = topics[from:min(from+limit, len(topics))]
+	views := make([]*replication.View, len(topics))
+	for i, topic := range topics {
+		views[i] = s.Replicator.Open(topic.Name, false, func() {})
+		defer views[i].Close()
+	}
+	s.Replicator.Refresh(ctx, views)
+	for i, view := range views {
+		if topic := s.Directory.Topic(topics[i].Name); topic.Exists {
+			page = append(page, Description{topic, view.Summary()})
+		}
+	}
+	return page, more
+}
+
+// Describe describes one topic, or the settings that a pattern gives.
+func (s *Service) Describe(ctx context.Context, topic string) (Description, error) {
+	if name.IsPattern(topic) {
+		return Description{Topic: s.Directory.Topic(topic)}, nil
+	}
+	page, _ := s.List(ctx, topic, "", 1)
+	if len(page) == 0 {
+		return Description{}, errUnknownTopic(topic)
+	}
+	return page[0], nil
+}
+
+// Configure changes the settings of a pattern or a topic, which it creates if need be.
+func (s *Service) Configure(ctx context.Context, topic string, patch directory.Patch) error {
+	s.awaitDirectory(ctx)
+	s.Directory.Refresh(ctx, topic) // Or the change could lose to an earlier one.
+	if err := s.Directory.Configure(topic, patch); err != nil {
+		return problem(err)
+	}
+	if !name.IsPattern(topic) {
+		if _, err := s.Placer.Place(topic); err != nil {
+			return problem(err)
+		}
+	}
+	return problem(s.Directory.Spread(ctx))
+}
+
+// Purge removes the messages that exist now, on every peer and for good.
+func (s *Service) Purge(ctx context.Context, topic string) error {
+	return s.remove(ctx, topic, s.Directory.Purge)
+}
+
+// Delete purges a topic and forgets it.
+func (s *Service) Delete(ctx context.Context, topic string) error {
+	return s.remove(ctx, topic, s.Directory.Delete)
+}
+
+func (s *Service) remove(ctx context.Context, topic string, record func(string, map[feed.ID]uint64) error) error {
+	s.awaitDirectory(ctx)
+	s.Directory.Refresh(ctx, "") // A pattern may protect it.
+	r := s.newRead(Query{Pattern: topic})
+	defer r.close()
+	_, unreachable := r.survey(ctx)
+	switch {
+	case len(r.topics) == 0:
+		return errUnknownTopic(topic)
+	case s.Directory.Topic(topic).Settings.Protected:
+		return api.Errorf(api.CodeProtected, "topic %s is protected; set protected to false first", topic)
+	case unreachable:
+		return errNoCopy(topic)
+	case ctx.Err() != nil:
+		return ctx.Err()
+	}
+	if err := record(topic, r.floors()); err != nil {
+		return problem(err)
+	}
+	return problem(s.Directory.Spread(ctx))
+}
+
+// floors is the highest sequence known of each feed that the read surveyed.
+func (r *read) floors() map[feed.ID]uint64 {
+	floors := map[feed.ID]uint64{}
+	for _, t := range r.topics {
+		for id, l := range t.merge.lanes {
+			if l.target > 0 {
+				floors[id] = l.target
+			}
+		}
+	}
+	return floors
+}

@@ -1,0 +1,244 @@
+package topic
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/peerd-net/peerd/api"
+	"github.com/peerd-net/peerd/internal/directory"
+	"github.com/peerd-net/peerd/internal/feed"
+)
+
+const (
+	// positionBytes is the retention of a consumer's topic. Each acknowledgement
+	// includes the position before it, so only the latest matter.
+	positionBytes = 64 << 10
+	// lagPatience keeps a scrape from outlasting Prometheus's patience.
+	lagPatience = 3 * time.Second
+	// maxLagSeries bounds the labels of the lag metric.
+	maxLagSeries = 200
+)
+
+// consumerUse exists for each consumer that was read or acknowledged through this peer.
+type consumerUse struct {
+	// acking keeps this peer's acknowledgements in order.
+	acking sync.Mutex
+}
+
+// positionTopic is the internal topic whose messages are a consumer's
+// acknowledgements, so that a position is replicated like any message.
+func positionTopic(c directory.Consumer) string {
+	return fmt.Sprintf("$consumer.%s.%d", c.Name, c.Epoch)
+}
+
+func (s *Service) use(consumer string) *consumerUse {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.consumers[consumer] == nil {
+		s.consumers[consumer] = &consumerUse{}
+	}
+	return s.consumers[consumer]
+}
+
+func (s *Service) findConsumer(ctx context.Context, consumer string) (directory.Consumer, bool) {
+	if c, found := s.Directory.Consumer(consumer); found {
+		return c, true
+	}
+	s.awaitDirectory(ctx)
+	s.Directory.Refresh(ctx, "")
+	return s.Directory.Consumer(consumer)
+}
+
+func errUnknownConsumer(consumer string) error {
+	return api.Errorf(api.CodeNotFound, "consumer %s does not exist; a read with consumer=%s creates it", consumer, consumer)
+}
+
+// consumerOf finds the query's consumer, if it names one that exists.
+func (s *Service) consumerOf(ctx context.Context, query Query) (c directory.Consumer, defined bool, err error) {
+	if query.Consumer == "" {
+		return c, false, nil
+	}
+	if c, defined = s.findConsumer(ctx, query.Consumer); defined {
+		s.use(c.Name)
+		err = checkPattern(c, query.Pattern)
+	}
+	return c, defined, err
+}
+
+func checkPattern(c directory.Consumer, pattern string) error {
+	if c.Pattern != pattern {
+		return api.Errorf(api.CodeConflict, "consumer %s reads %s, not %s; use another name, or delete the consumer first", c.Name, c.Pattern, pattern)
+	}
+	return nil
+}
+
+// defineConsumer stores the pattern and start of a consumer at its first read.
+func (r *read) defineConsumer(ctx context.Context) error {
+	if _, defined := r.Directory.Consumer(r.query.Consumer); defined || r.query.Consumer == "" {
+		return nil
+	}
+	c, err := r.Directory.DefineConsumer(r.query.Consumer, r.query.Pattern, r.vector.Cursor(r.query.Pattern))
+	if err != nil {
+		return err
+	}
+	if err := checkPattern(c, r.query.Pattern); err != nil {
+		return err
+	}
+	r.use(c.Name)
+	if err := r.Directory.Configure(positionTopic(c), directory.Patch{MaxBytes: directory.Set[int64](positionBytes)}); err != nil {
+		return err
+	}
+	if _, err := r.Placer.Place(positionTopic(c)); err != nil {
+		return err
+	}
+	return r.Directory.Spread(ctx)
+}
+
+// position merges the consumer's start with the last acknowledgement through each peer.
+// If those cannot be reached it returns the start alone, and an error.
+func (s *Service) position(ctx context.Context, c directory.Consumer) (*feed.Vector, error) {
+	position, err := parseCursor(c.Start, c.Pattern)
+	if err != nil {
+		return nil, err
+	}
+	position.Resolve(s.Replicator.Header)
+	r := s.newRead(Query{Pattern: positionTopic(c)})
+	defer r.close()
+	unavailable := api.Errorf(api.CodeUnavailable, "no peer that holds the position of consumer %s can be reached; retry when one is back", c.Name)
+	if _, unreachable := r.survey(ctx); unreachable {
+		return position, unavailable
+	}
+	for _, t := range r.topics {
+		tails, err := t.tails(ctx)
+		if err != nil {
+			return position, unavailable
+		}
+		for _, tail := range tails {
+			var cursor []byte
+			for _, part := range tail.Messages(tail.First, tail.Last) {
+				cursor = append(cursor, part.Payload...)
+			}
+			// Only a namesake defined at the same moment with another pattern fails here.
+			if acked, err := feed.ParseCursor(string(cursor), c.Pattern); err == nil {
+				acked.Resolve(s.Replicator.Header)
+				position.Merge(acked)
+			}
+		}
+	}
+	return position, nil
+}
+
+// Ack moves a consumer forward to cover cursor, and reports whether that is replicated.
+func (s *Service) Ack(ctx context.Context, consumer, cursor string) (replicated bool, err error) {
+	c, found := s.findConsumer(ctx, consumer)
+	if !found {
+		return false, errUnknownConsumer(consumer)
+	}
+	acked, err := parseCursor(cursor, c.Pattern)
+	if err != nil {
+		return false, err
+	}
+	acked.Resolve(s.Replicator.Header)
+	use := s.use(consumer)
+	use.acking.Lock()
+	defer use.acking.Unlock()
+	if position, _ := s.position(ctx, c); position != nil { // An isolated peer still takes acknowledgements.
+		acked.Merge(position)
+	}
+	publish := Publish{Topic: positionTopic(c)}
+	for part := range slices.Chunk([]byte(acked.Cursor(c.Pattern)), feed.MaxMessageBytes) {
+		publish.Messages = append(publish.Messages, feed.Message{Payload: part})
+	}
+	done := make(chan struct{})
+	publish.Done = func(receipt Receipt, failure error) {
+		replicated, err = receipt.Met, failure
+		close(done)
+	}
+	s.Submit(publish)
+	<-done // Within the publish's own timeout.
+	return replicated, err
+}
+
+// Consumers lists every consumer with its position and lag.
+func (s *Service) Consumers(ctx context.Context) ([]api.Consumer, error) {
+	s.awaitDirectory(ctx)
+	s.Directory.Refresh(ctx, "")
+	var consumers []api.Consumer
+	for _, c := range s.Directory.Consumers() {
+		described, _ := s.describeConsumer(ctx, c) // One that is out of reach is listed at its start.
+		consumers = append(consumers, described)
+	}
+	return consumers, ctx.Err()
+}
+
+func (s *Service) describeConsumer(ctx context.Context, c directory.Consumer) (api.Consumer, error) {
+	described := api.Consumer{Name: c.Name, Pattern: c.Pattern}
+	position, err := s.position(ctx, c)
+	if position == nil {
+		return described, err
+	}
+	r := s.newRead(Query{Pattern: c.Pattern})
+	defer r.close()
+	r.vector = position
+	r.survey(ctx)
+	for _, t := range r.topics {
+		for id, l := range t.merge.lanes {
+			if !position.Undecided(id) {
+				described.Lag += int64(t.readable(l).Subtract(position.Position(id).Done()).Count())
+			}
+		}
+	}
+	described.Cursor = position.Cursor(c.Pattern)
+	return described, err
+}
+
+// DeleteConsumer forgets a consumer and its position.
+func (s *Service) DeleteConsumer(ctx context.Context, consumer string) error {
+	c, found := s.findConsumer(ctx, consumer)
+	if !found {
+		return errUnknownConsumer(consumer)
+	}
+	r := s.newRead(Query{Pattern: positionTopic(c)})
+	defer r.close()
+	if r.survey(ctx); len(r.topics) > 0 {
+		if err := s.Directory.Delete(positionTopic(c), r.floors()); err != nil {
+			return problem(err)
+		}
+	}
+	if err := s.Directory.DeleteConsumer(consumer); err != nil {
+		return problem(err)
+	}
+	s.mu.Lock()
+	delete(s.consumers, consumer)
+	s.mu.Unlock()
+	return problem(s.Directory.Spread(ctx))
+}
+
+var lagMetric = prometheus.NewDesc("peerd_consumer_lag_messages",
+	"Messages that a consumer has not acknowledged. Reported by the peers that serve it or keep its position.", []string{"consumer"}, nil)
+
+// lagCollector measures lag when scraped, so that it costs nothing otherwise.
+type lagCollector struct{ *Service }
+
+func (lagCollector) Describe(out chan<- *prometheus.Desc) { out <- lagMetric }
+
+func (s lagCollector) Collect(out chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), lagPatience)
+	defer cancel()
+	consumers := slices.DeleteFunc(s.Directory.Consumers(), func(c directory.Consumer) bool {
+		keeps := s.Directory.Topic(positionTopic(c)).State(s.self).Keeps()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return !keeps && s.consumers[c.Name] == nil
+	})
+	for _, c := range consumers[:min(len(consumers), maxLagSeries)] {
+		if described, err := s.describeConsumer(ctx, c); err == nil && ctx.Err() == nil {
+			out <- prometheus.MustNewConstMetric(lagMetric, prometheus.GaugeValue, float64(described.Lag), c.Name)
+		}
+	}
+}

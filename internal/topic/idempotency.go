@@ -1,0 +1,120 @@
+package topic
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/peerd-net/peerd/api"
+	"github.com/peerd-net/peerd/internal/feed"
+	"github.com/peerd-net/peerd/internal/replication"
+	"github.com/peerd-net/peerd/internal/store"
+	"github.com/peerd-net/peerd/internal/wire"
+)
+
+const (
+	keyLifetime = 24 * time.Hour
+	// recountPatience is the least time that a retry gets to find the copies.
+	recountPatience = 2 * time.Second
+)
+
+// storeKey hashes the topic, so that a full batch's keys fit one transaction, but
+// not the key, so that a client's consecutive keys are stored together.
+func (r *request) storeKey() []byte {
+	topic := sha256.Sum256([]byte(r.Topic))
+	return append(topic[:12], r.Key...)
+}
+
+func (r *request) payloadHash() []byte {
+	hash := sha256.New()
+	var length [4]byte
+	for _, m := range r.Messages {
+		binary.BigEndian.PutUint32(length[:], uint32(len(m.Payload)))
+		hash.Write(length[:])
+		hash.Write(m.Payload)
+	}
+	return hash.Sum(nil)[:16]
+}
+
+// keyRecord is stored in the same transaction as the request's batch.
+func keyRecord(r *request) store.Record {
+	value := &wire.KeyedPublish{Feed: r.receipt.Feed[:], First: r.receipt.First, PayloadHash: r.payloadHash()}
+	return store.Record{Space: store.Idempotency, Key: r.storeKey(), Value: wire.Marshal(value), TTL: keyLifetime}
+}
+
+// settleRetry reports whether the request's key was used before, and then sees to its answer.
+func (p *publisher) settleRetry(ctx context.Context, r *request) bool {
+	used, err := p.recall(r)
+	switch {
+	case err != nil:
+		p.refuse(r, err)
+	case !used:
+		return false
+	case !p.errand(func() { p.recount(ctx, r) }):
+		p.refuse(r, errOverloaded)
+	}
+	return true
+}
+
+// recall fills in the receipt of the request's first try, if there was one.
+func (p *publisher) recall(r *request) (used bool, err error) {
+	value, used, err := p.Store.Get(store.Idempotency, r.storeKey())
+	if err != nil || !used {
+		return false, err
+	}
+	var first wire.KeyedPublish
+	if err := proto.Unmarshal(value, &first); err != nil {
+		return false, fmt.Errorf("read an idempotency key: %w", err)
+	}
+	if !bytes.Equal(first.PayloadHash, r.payloadHash()) {
+		return false, api.Errorf(api.CodeKeyReused, "this Idempotency-Key was used on %s with another body; give each message its own key", r.Topic)
+	}
+	r.receipt = Receipt{First: first.First, Count: len(r.Messages), Duplicate: true}
+	r.receipt.Feed, err = feed.IDFromBytes(first.Feed)
+	return true, err
+}
+
+// recount answers a retry with the copies that exist now, after making any that are missing.
+func (p *publisher) recount(ctx context.Context, r *request) {
+	ctx, cancel := context.WithTimeout(ctx, max(time.Until(r.deadline()), recountPatience))
+	defer cancel()
+	view := p.Replicator.Open(r.Topic, false, func() {})
+	defer view.Close()
+	p.Replicator.Refresh(ctx, []*replication.View{view})
+	topic, id := p.Directory.Topic(r.Topic), r.receipt.Feed
+	span := feed.Span(r.receipt.First, r.receipt.First+uint64(r.receipt.Count)-1)
+	holders, expired := view.Holders(id, span)
+	if span.Last() <= topic.Purged[id] || expired && len(holders) == 0 {
+		r.receipt.Met = true // It lived out its life; no copies are wanted any more.
+		p.answer(r, time.Now())
+		return
+	}
+	var batch *feed.Batch
+	if len(holders) > 0 {
+		batch, _ = view.Batch(ctx, id, r.receipt.First)
+	}
+	if batch == nil { // It was handed over to keepers that cannot be reached now.
+		p.answer(r, time.Now())
+		return
+	}
+	f := newFlight(p, batch, []*request{r}, nil)
+	own := replication.Failed
+	f.mu.Lock()
+	for _, holder := range holders {
+		outcome := replication.Spare
+		if topic.State(holder).Keeps() {
+			outcome = replication.Kept
+		}
+		if f.copyOn(holder).outcome = outcome; holder == p.self {
+			own = outcome
+		}
+	}
+	f.mu.Unlock()
+	f.send(topic)
+	f.saved(own, nil)
+}

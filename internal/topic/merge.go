@@ -1,0 +1,331 @@
+package topic
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/peerd-net/peerd/internal/feed"
+)
+
+const (
+	// loadRetry spaces attempts to load what some peer claims to have.
+	loadRetry = 100 * time.Millisecond
+	// loadPatience multiplies the wait for a hole while a peer still claims to
+	// have it: a slow keeper is no reason for a gap.
+	loadPatience = 6
+)
+
+type stepKind int
+
+const (
+	stepIdle    stepKind = iota // Everything known is out.
+	stepWait                    // Nothing can be done before `until`, or news.
+	stepLoad                    // Supply the messages first to last, or report failure.
+	stepDeliver                 // The vector moves when the step is committed.
+	stepGap
+)
+
+// step is what a merge wants done next.
+type step struct {
+	kind        stepKind
+	lane        *lane
+	first, last uint64
+	batch       *feed.Batch
+	late        bool
+	reason      feed.GapReason
+	until       time.Time
+}
+
+// lane is a merge's state for one feed.
+type lane struct {
+	feed.Extent
+	from string // The publisher's id, once needed.
+	// target is how far to read. It can pass High when other feeds prove that more exists.
+	target uint64
+	// quiet is how far removed messages predate the read, and so are no gap.
+	quiet  uint64
+	queue  []*feed.Batch
+	active bool
+
+	stuckSince  time.Time
+	stuckTarget uint64 // Holes up to here share one wait.
+	retryAt     time.Time
+}
+
+// merge orders the feeds of one topic by Lamport clock and publisher, holding
+// each batch back until its dependencies are out. It has no clock and does no I/O.
+type merge struct {
+	vector *feed.Vector
+	// patience is the wait for messages that no reachable peer has.
+	patience time.Duration
+	lanes    map[feed.ID]*lane
+	active   []*lane
+	purged   map[feed.ID]uint64
+	// quietPurged is the purges that predate the read.
+	quietPurged map[feed.ID]uint64
+	// settled reports that every reachable holder has said what it has.
+	settled bool
+	// frozen stops the targets from following new messages, so that a finite read ends.
+	frozen bool
+}
+
+func newMerge(vector *feed.Vector, patience time.Duration) *merge {
+	return &merge{vector: vector, patience: patience, lanes: map[feed.ID]*lane{}}
+}
+
+// update takes in what is now known of some feeds.
+func (m *merge) update(extents []feed.Extent) {
+	for _, extent := range extents {
+		l := m.lane(extent.ID)
+		learnt := l.Topic == ""
+		l.Extent = extent
+		m.activate(l)
+		if !m.frozen {
+			l.target = max(l.target, extent.High)
+		}
+		if learnt {
+			m.learn(l)
+		}
+	}
+}
+
+func (m *merge) learn(l *lane) {
+	m.vector.Learn(l.ID, l.Header)
+	if l.PreviousLast > 0 && l.target > 0 {
+		m.require(l.Previous, l.PreviousLast)
+	}
+}
+
+func (m *merge) lane(id feed.ID) *lane {
+	l := m.lanes[id]
+	if l == nil {
+		l = &lane{Extent: feed.Extent{ID: id}}
+		m.lanes[id] = l
+	}
+	return l
+}
+
+func (m *merge) activate(l *lane) {
+	if !l.active {
+		l.active = true
+		m.active = append(m.active, l)
+	}
+}
+
+// require reports whether a feed is out up to seq, and otherwise aims for that.
+func (m *merge) require(id feed.ID, seq uint64) bool {
+	position := m.vector.Position(id)
+	if position.Through >= seq {
+		// Late messages that have returned still go before what depends on them.
+		if len(position.Missing) == 0 {
+			return true
+		}
+		owed := m.owed(m.lane(id), position)
+		return owed == 0 || owed > seq || m.vector.Undecided(id)
+	}
+	if m.vector.Undecided(id) {
+		return true
+	}
+	l := m.lane(id)
+	l.target = max(l.target, seq)
+	m.activate(l)
+	return false
+}
+
+// owed is the first message that a gap gave up on and that can now be loaded, or 0.
+func (m *merge) owed(l *lane, position feed.Position) uint64 {
+	if len(position.Missing) == 0 {
+		return 0
+	}
+	return position.Missing.Intersect(l.Available).Next(m.purged[l.ID] + 1)
+}
+
+// skipRemoved starts the read at the first message still kept, without gaps.
+func (m *merge) skipRemoved() {
+	m.quietPurged = m.purged
+	for _, l := range m.byGeneration() {
+		l.quiet = l.target
+		if l.PreviousLast > 0 && !m.require(l.Previous, l.PreviousLast) {
+			continue
+		}
+		removed := l.Expired.Subtract(l.Available).Union(feed.Span(1, m.purged[l.ID]))
+		if last := removed.RunEnd(1); last > 0 {
+			m.vector.Advance(l.ID, 1, last)
+		}
+	}
+}
+
+// byGeneration lists the lanes, each after its predecessors.
+func (m *merge) byGeneration() []*lane {
+	lanes := make([]*lane, 0, len(m.lanes))
+	for _, l := range m.lanes {
+		lanes = append(lanes, l)
+	}
+	slices.SortFunc(lanes, func(a, b *lane) int { return cmp.Compare(a.Generation, b.Generation) })
+	return lanes
+}
+
+// next decides what to do. Loads and gaps come first, since a batch may only go
+// out once the head of every other lane is known.
+func (m *merge) next(now time.Time) step {
+	var ready, blocked, waiting step
+	for i := 0; i < len(m.active); i++ { // require may append.
+		l := m.active[i]
+		s, work := m.plan(l, now)
+		switch {
+		case !work:
+			l.active, l.queue, l.stuckSince = false, nil, time.Time{}
+			m.active[i] = m.active[len(m.active)-1]
+			m.active = m.active[:len(m.active)-1]
+			i--
+		case s.kind == stepLoad, s.kind == stepGap:
+			return s
+		case s.kind == stepWait && (waiting.kind == stepIdle || s.until.Before(waiting.until)):
+			waiting = s
+		case s.kind != stepDeliver || !s.precedes(ready):
+		case m.dependenciesOut(s.batch):
+			ready = s
+		case s.precedes(blocked):
+			blocked = s
+		}
+	}
+	// With nothing ready and nothing to wait for, the dependencies form a cycle,
+	// which only a faulty publisher can cause. It must not stall the topic.
+	for _, s := range []step{ready, waiting} {
+		if s.kind != stepIdle {
+			return s
+		}
+	}
+	return blocked
+}
+
+func (s step) precedes(other step) bool {
+	if other.batch == nil {
+		return true
+	}
+	a, b := s.batch, other.batch
+	if a.Clock != b.Clock {
+		return a.Clock < b.Clock
+	}
+	return cmp.Or(bytes.Compare(a.Key[:], b.Key[:]), a.Feed.Compare(b.Feed)) < 0
+}
+
+func (m *merge) dependenciesOut(b *feed.Batch) bool {
+	out := true
+	for _, dep := range b.Deps {
+		out = m.require(dep.Feed, dep.Seq) && out
+	}
+	return out
+}
+
+// plan finds a lane's next step. An idle step with work means that the lane
+// waits for another.
+func (m *merge) plan(l *lane, now time.Time) (s step, work bool) {
+	position := m.vector.Position(l.ID)
+	s = step{lane: l, first: position.Through + 1, last: l.target}
+	if owed := m.owed(l, position); owed > 0 {
+		s.first, s.last, s.late = owed, position.Missing.RunEnd(owed), true
+	}
+	if s.first > s.last {
+		return s, false
+	}
+	if m.vector.Undecided(l.ID) || l.PreviousLast > 0 && !m.require(l.Previous, l.PreviousLast) {
+		return step{}, true
+	}
+	if floor := m.purged[l.ID]; s.first <= floor {
+		s.kind, s.last, s.reason = stepGap, floor, feed.Purged
+		return s, true
+	}
+	for len(l.queue) > 0 && l.queue[0].Last < s.first {
+		l.queue[0], l.queue = nil, l.queue[1:]
+	}
+	if len(l.queue) > 0 && l.queue[0].First <= s.first {
+		s.kind, s.batch, s.last = stepDeliver, l.queue[0], min(s.last, l.queue[0].Last)
+		return s, true
+	}
+	if end := l.Available.RunEnd(s.first); end > 0 {
+		s.last = min(s.last, end)
+		return m.planLoad(s, now), true
+	}
+	return m.planHole(s, now), true
+}
+
+func (m *merge) planLoad(s step, now time.Time) step {
+	l := s.lane
+	switch {
+	case !now.Before(l.retryAt):
+		s.kind = stepLoad
+	case now.Sub(l.stuckSince) < loadPatience*m.patience:
+		s.kind, s.until = stepWait, l.retryAt
+	default:
+		s.kind, s.reason = stepGap, feed.Unavailable
+	}
+	return s
+}
+
+func (m *merge) planHole(s step, now time.Time) step {
+	l := s.lane
+	if next := l.Available.Next(s.first); next > 0 {
+		s.last = min(s.last, next-1)
+	}
+	s.kind, s.reason = stepGap, feed.Unavailable
+	if end := l.Expired.RunEnd(s.first); end > 0 {
+		s.last, s.reason = min(s.last, end), feed.Expired
+		if m.settled {
+			return s
+		}
+	} else if next := l.Expired.Next(s.first); next > 0 {
+		s.last = min(s.last, next-1)
+	}
+	if l.stuckSince.IsZero() || s.first > l.stuckTarget {
+		l.stuckSince, l.stuckTarget = now, l.target
+	}
+	if s.until = l.stuckSince.Add(m.patience); now.Before(s.until) {
+		s.kind = stepWait
+	}
+	s.last = min(s.last, l.stuckTarget)
+	return s
+}
+
+// supply answers a load step; no batches means that it failed.
+func (m *merge) supply(s step, batches []*feed.Batch, now time.Time) {
+	l := s.lane
+	if l.queue = batches; len(batches) > 0 {
+		if !l.retryAt.IsZero() || s.first <= l.stuckTarget && l.Available.RunEnd(s.first) >= l.stuckTarget {
+			l.stuckSince, l.retryAt = time.Time{}, time.Time{}
+		}
+		return
+	}
+	if l.retryAt.IsZero() {
+		l.stuckSince, l.stuckTarget = now, l.target
+	}
+	l.retryAt = now.Add(loadRetry)
+}
+
+// commit moves the vector past a delivery or gap, and reports whether the
+// reader should hear of it.
+func (m *merge) commit(s step) bool {
+	l := s.lane
+	switch {
+	case s.kind == stepDeliver:
+		l.quiet = 0
+	case s.reason == feed.Unavailable && s.late:
+		// Announced before. Forget the claim until there is news of the feed.
+		l.Available = l.Available.Subtract(feed.Span(s.first, s.last))
+		return false
+	case s.reason == feed.Unavailable:
+		m.vector.Defer(l.ID, s.last)
+		return true
+	}
+	m.vector.Advance(l.ID, s.first, s.last)
+	return s.kind == stepDeliver || s.last > max(l.quiet, m.quietPurged[l.ID])
+}
+
+// release drops loaded batches, which bounds the memory of a read of many topics.
+func (m *merge) release() {
+	for _, l := range m.active {
+		l.queue = nil
+	}
+}
