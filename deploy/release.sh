@@ -26,7 +26,8 @@ for platform; do
 	mkdir "$stage/$name"
 	CGO_ENABLED=0 GOOS=$os GOARCH=${arch%v7} GOARM=7 \
 		go build -C "$root" -trimpath -ldflags "-s -w -X main.version=$version" -o "$stage/$name/" ./cmd/peerd
-	cp -R "$root/README.md" "$root"/LICENSE* "$root/docs" "$root/deploy/peerd.toml" "$stage/$name/"
+	find "$root" -maxdepth 1 \( -name 'README*' -o -name 'LICENSE*' \) -exec cp {} "$stage/$name/" \;
+	cp -R "$root/docs" "$root/deploy/peerd.toml" "$stage/$name/"
 	if [ "$os" = linux ]; then
 		cp "$root/deploy/peerd.service" "$stage/$name/"
 	fi
