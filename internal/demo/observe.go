@@ -37,21 +37,13 @@ func (d *demo) awaitFlaky(ctx context.Context, online bool) (view api.Peer, err 
 }
 
 // moves returns the decisions that gave a topic to a peer that joined after the
-// topics were placed. Any keeper may have been elected to decide, so all are asked.
-func (d *demo) moves(ctx context.Context) (moves []api.Event, err error) {
+// topics were placed.
+func (d *demo) moves(ctx context.Context) ([]api.Event, error) {
 	latecomers := d.steady[2:]
-	for _, p := range append([]*launch.Peer{d.flaky}, d.steady...) {
-		events, err := p.Client.Events(ctx)
-		if err != nil {
-			return nil, err
-		}
-		for _, event := range events {
-			if event.Action == "add" && slices.ContainsFunc(latecomers, func(p *launch.Peer) bool { return p.ID == event.Peer }) {
-				moves = append(moves, event)
-			}
-		}
-	}
-	return moves, nil
+	events, err := d.host().Client.Events(ctx)
+	return slices.DeleteFunc(events, func(event api.Event) bool {
+		return event.Action != "add" || !slices.ContainsFunc(latecomers, func(p *launch.Peer) bool { return p.ID == event.Peer })
+	}), err
 }
 
 func (d *demo) sayKeepers(ctx context.Context) error {

@@ -9,7 +9,8 @@ export function showEvents({ events, nameOf }) {
   const rows = events.slice(-maxRows).reverse().map((event) => html("div", { class: "row event" },
     html("time", { datetime: event.time }, moment(event.time)),
     html("div", {},
-      label(event.topic, "name"), `: ${event.action} `, event.peer && label(nameOf(event.peer), "name"),
+      label(event.topic, "name"), `: ${event.action} `,
+      event.action !== "place" && event.peer && label(nameOf(event.peer), "name"),
       html("div", { class: "note" }, event.reason))));
-  show(byId("events"), rows.length > 0 ? rows : empty("None yet. Other peers list their own."));
+  show(byId("events"), rows.length > 0 ? rows : empty("None yet."));
 }

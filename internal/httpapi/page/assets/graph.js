@@ -5,7 +5,7 @@ import { byId, html, show, svg } from "./dom.js";
 import { byName, number, peerName, trustColor } from "./format.js";
 
 const maxPeers = 24; // More would be unreadable.
-const size = { width: 440, height: 310 };
+const size = { width: 390, height: 310 };
 
 export function showGraph({ status, peers }) {
   const nearest = peers.toSorted((a, b) => b.neighbor - a.neighbor || b.online - a.online || byName(a, b));
@@ -24,7 +24,7 @@ function place(index, total) {
   const angle = (2 * Math.PI * index) / total;
   const spread = total === 1 ? 0 : 1;
   return {
-    x: Math.round(size.width / 2 + spread * 160 * Math.sin(angle)),
+    x: Math.round(size.width / 2 + spread * 138 * Math.sin(angle)),
     y: Math.round(size.height / 2 - spread * 112 * Math.cos(angle)),
   };
 }
