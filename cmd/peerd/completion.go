@@ -37,7 +37,7 @@ type completeCmd struct {
 
 func (cmd *completeCmd) Run(parsed *kong.Context, c *console) error {
 	last := len(cmd.Words) - 1
-	candidates := completion.Candidates(parsed.Model.Node, cmd.Words[:last], strings.HasPrefix(cmd.Words[last], "-"))
+	candidates := completion.Candidates(parsed.Model.Node, cmd.Words[:last], cmd.Words[last])
 	if len(candidates) == 0 {
 		return errors.New("nothing to suggest")
 	}

@@ -124,6 +124,7 @@ func TestCompletion(t *testing.T) {
 		"run --no-keep --log":       "--log-level",
 		"run --log-format ":         "json",
 		"run --trust-model = ":      "share",
+		"run --log-format=j":        "--log-format=json",
 		"completion ":               "fish",
 		"sub --consumer topic t --": "--since",
 	} {

@@ -19,7 +19,14 @@ func Script(shell string) ([]byte, error) { return scripts.ReadFile("peerd." + s
 
 // Candidates returns what may follow the given words. The shell picks those
 // that match the word being typed, and offers file names if there are none.
-func Candidates(root *kong.Node, words []string, typingFlag bool) []string {
+func Candidates(root *kong.Node, words []string, typing string) []string {
+	if flag, value, joined := strings.Cut(typing, "="); joined && strings.HasPrefix(flag, "--") {
+		candidates := Candidates(root, append(slices.Clip(words), flag), value)
+		for i := range candidates {
+			candidates[i] = flag + "=" + candidates[i]
+		}
+		return candidates
+	}
 	node := root
 	var awaitingValue *kong.Flag
 	for _, word := range words {
@@ -44,7 +51,7 @@ func Candidates(root *kong.Node, words []string, typingFlag bool) []string {
 	}
 
 	var candidates []string
-	if typingFlag {
+	if strings.HasPrefix(typing, "-") {
 		for _, flag := range flagsOf(node) {
 			candidates = append(candidates, "--"+flag.Name)
 		}

@@ -3,7 +3,7 @@
 _peerd() {
     local -a candidates
     candidates=(${(f)"$(peerd __complete "${(@)words[2,CURRENT]}" 2>/dev/null)"})
-    compadd -a candidates || _files
+    compadd -a candidates || { compset -P '--*='; _files }
 }
 if [[ $funcstack[1] == _peerd ]]; then
     _peerd "$@"

@@ -101,7 +101,7 @@ func (s *splitter) Read(p []byte) (int, error) {
 	if err == nil {
 		n, err = s.input.Read(p[:min(len(p), readBytes)])
 	}
-	s.broken = err != nil && err != io.EOF
+	s.broken = err != nil && !errors.Is(err, io.EOF)
 	return n, err
 }
 
