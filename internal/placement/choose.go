@@ -24,6 +24,8 @@ const (
 	// topics over peers whose trust hardly differs.
 	loadCost     = 0.05
 	tieBreakCost = 0.2
+	// coFailureCost is the most that failing together with the other keepers adds.
+	coFailureCost = 6.0
 	// zoneSearch bounds the peers examined for a zone that the sample missed.
 	zoneSearch = 256
 )
@@ -37,6 +39,11 @@ type option struct {
 	cost     float64 // Lower is better.
 	strained bool    // Over the load cap, or short of room.
 	hasCopy  bool    // A former keeper that needs only what it missed.
+
+	// Set by rank, for the comparison at hand.
+	zoneMates  int
+	outclassed bool
+	costBeside float64
 }
 
 func (o *option) label() string {
@@ -126,24 +133,51 @@ func (d *decision) best(others []*option) *option {
 	if len(d.candidates) == 0 {
 		return nil
 	}
+	d.rateStaying()
+	rank(d.candidates, others)
 	return slices.MinFunc(d.candidates, func(a, b *option) int {
 		return cmp.Or(
-			cmp.Compare(sharingZone(a.Zone, others), sharingZone(b.Zone, others)),
+			cmp.Compare(a.zoneMates, b.zoneMates),
 			falseFirst(a.strained, b.strained),
-			falseFirst(!a.hasCopy || clearlySteadier(b, a), !b.hasCopy || clearlySteadier(a, b)),
-			cmp.Compare(a.cost, b.cost),
+			falseFirst(a.outclassed, b.outclassed),
+			falseFirst(!a.hasCopy, !b.hasCopy),
+			cmp.Compare(a.costBeside, b.costBeside),
 		)
 	})
 }
 
 // weakest returns the keeper that the others would miss least.
 func weakest(keepers []*option) *option {
+	rank(keepers, keepers)
 	return slices.MaxFunc(keepers, func(a, b *option) int {
 		return cmp.Or(
-			cmp.Compare(max(1, sharingZone(a.Zone, keepers)), max(1, sharingZone(b.Zone, keepers))),
-			cmp.Compare(a.cost, b.cost),
+			cmp.Compare(a.zoneMates, b.zoneMates),
+			falseFirst(a.outclassed, b.outclassed),
+			cmp.Compare(a.costBeside, b.costBeside),
 		)
 	})
+}
+
+// rank works out how each rival compares with the rest of them, and how well it
+// would go with the keepers.
+func rank(rivals, keepers []*option) {
+	steadiest := slices.MinFunc(rivals, func(a, b *option) int { return cmp.Compare(a.score.Risk, b.score.Risk) })
+	for _, o := range rivals {
+		o.outclassed = clearlySteadier(steadiest, o)
+		o.zoneMates = 0
+		var overlap, others float64
+		for _, keeper := range keepers {
+			if keeper == o {
+				continue
+			}
+			if o.Zone != "" && o.Zone == keeper.Zone {
+				o.zoneMates++
+			}
+			overlap += o.score.Outages.Overlap(&keeper.score.Outages)
+			others++
+		}
+		o.costBeside = o.cost + coFailureCost*overlap/max(1, others)
+	}
 }
 
 // sharingZone counts the peers in a zone. Peers without one share nothing.

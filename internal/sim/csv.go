@@ -14,9 +14,9 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"golang.org/x/text/unicode/norm"
+
+	"github.com/peerd-net/peerd/internal/textfile"
 )
 
 const (
@@ -51,7 +51,7 @@ type layout struct {
 // peer, up and down. Times are all seconds or all RFC 3339. An empty down means
 // up to the end, and a peer's overlapping periods are joined.
 func ReadTrace(r io.Reader) (*Trace, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxTraceBytes+1))
+	text, err := io.ReadAll(io.LimitReader(textfile.NewReader(r), maxTraceBytes+1))
 	if err != nil {
 		return nil, err
 	}

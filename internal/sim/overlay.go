@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -12,6 +13,9 @@ const (
 	// maxNeighbors.
 	wantedNeighbors = 8
 	maxNeighbors    = 16
+	// In the daemon every neighbour collects the reports on a peer. Here only
+	// the oldest few do, which saves time and memory and loses a little history.
+	briefedNeighbors = 4
 	// ledgerPeers is below the daemon's allowance, to fit ten thousand ledgers
 	// in one process.
 	ledgerPeers = 32
@@ -30,15 +34,20 @@ func (w *world) joinOverlay(n *node) {
 		return
 	}
 	past := w.reportsOn(n)
-	n.neighbors = nil
+	n.neighbors, n.briefed = nil, 0
 	w.findNeighbors(n)
-	for _, neighbor := range n.neighbors {
-		for i := range past {
-			neighbor.ledger.Absorb(past[i], w.now)
-		}
-	}
+	w.brief(n, past)
 	for _, f := range n.fellows {
 		w.watch(n, f.node)
+	}
+}
+
+// brief gives the reports on n to those of its oldest neighbours that lack them.
+func (w *world) brief(n *node, reports []trust.Report) {
+	for ; n.briefed < min(briefedNeighbors, len(n.neighbors)); n.briefed++ {
+		for i := range reports {
+			n.neighbors[n.briefed].ledger.Absorb(reports[i], w.now)
+		}
 	}
 }
 
@@ -77,8 +86,11 @@ func (w *world) stopWatching(n *node) {
 func (w *world) leaveOverlay(n *node) {
 	for _, other := range n.neighbors {
 		other.ledger.Failed(n.id, w.now)
-		if other.up {
-			other.neighbors = slices.DeleteFunc(other.neighbors, func(o *node) bool { return o == n })
+		if i := slices.Index(other.neighbors, n); i >= 0 && other.up {
+			other.neighbors = slices.Delete(other.neighbors, i, i+1)
+			if i < other.briefed {
+				other.briefed--
+			}
 			w.lonely = append(w.lonely, other)
 		}
 	}
@@ -91,6 +103,9 @@ func (w *world) mendOverlay() {
 	for _, n := range w.lonely {
 		if n.up {
 			w.findNeighbors(n)
+			if n.briefed < min(briefedNeighbors, len(n.neighbors)) {
+				w.brief(n, w.reportsOn(n))
+			}
 		}
 	}
 	w.lonely = w.lonely[:0]
@@ -143,12 +158,16 @@ func (w *world) reportsOn(subject *node) []trust.Report {
 }
 
 // falsify claims a long watch, in which a flapper never left and a steady peer
-// left every hour.
+// left every hour. All liars name the same times, so that the steady peers
+// also seem to fail together.
 func falsify(report *trust.Report, flaps bool) {
 	const hours = 1000
 	report.Evidence = trust.Evidence{Observed: hours * time.Hour, Hours: hours}
 	report.Total = hours
 	if !flaps {
 		report.Failures, report.Departures = hours, hours
+		for i := range report.FailedAt {
+			report.FailedAt[i] = math.MaxUint32 - uint32(i)*3600
+		}
 	}
 }

@@ -142,3 +142,15 @@ func studentT(freedom int) float64 {
 	f := float64(freedom)
 	return 1.96 + 2.372/f + 2.823/(f*f)
 }
+
+// bounds returns the intervals, which with one seed have no width.
+func (r *Result) bounds() Measures[Interval] {
+	if r.Intervals != nil {
+		return *r.Intervals
+	}
+	var bounds Measures[Interval]
+	for i, mean := range r.fields() {
+		*bounds.fields()[i] = Interval{*mean, *mean}
+	}
+	return bounds
+}

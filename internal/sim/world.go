@@ -49,6 +49,7 @@ type node struct {
 	busyTill time.Duration // When its queue of copies will be empty.
 
 	neighbors []*node // Of a peer that is down: its last ones.
+	briefed   int     // How many of the first of them hold the reports on it.
 	fellows   []fellow
 	topics    []*topic // Those that list it as a member.
 	kept      int
@@ -76,7 +77,10 @@ func newWorld(s *script, cfg *Config, policy Policy, seed uint64) *world {
 			liar: rank < liars, flaps: s.flaps[i], limiter: placement.NewLimiter(),
 		}
 		if w.usesTrust() {
-			n.ledger = trust.NewLedger(trust.Config{Self: n.id, Model: model, SuspicionWindow: 3 * cfg.FailureTimeout, MaxPeers: ledgerPeers})
+			n.ledger = trust.NewLedger(trust.Config{
+				Self: n.id, Model: model, Epoch: time.Unix(1, 0),
+				SuspicionWindow: 3 * cfg.FailureTimeout, MaxPeers: ledgerPeers,
+			})
 		}
 	}
 	return w

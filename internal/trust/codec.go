@@ -99,6 +99,7 @@ func (r Report) proto() *wire.LedgerReport {
 		Subject: []byte(r.Subject), Version: r.Version, Total: r.Total,
 		Leaves: r.Leaves, Failures: r.Failures, Defaults: r.Defaults,
 		ObservedSeconds: r.Observed.Seconds(), FadedDepartures: r.Departures, FadedHours: r.Hours,
+		FailedAt: used(r.FailedAt[:]),
 	}
 }
 
@@ -110,13 +111,15 @@ func reportFromProto(body *wire.LedgerReport) (Report, error) {
 	if !plausible(body.GetObservedSeconds()) || !plausible(body.GetFadedDepartures()) || !plausible(body.GetFadedHours()) {
 		return Report{}, errors.New("its evidence is out of range")
 	}
-	return Report{
+	r := Report{
 		Subject: subject, Version: body.GetVersion(), Total: body.GetTotal(),
 		Evidence: Evidence{
 			Leaves: body.GetLeaves(), Failures: body.GetFailures(), Defaults: body.GetDefaults(),
 			Observed: seconds(body.GetObservedSeconds()), Departures: body.GetFadedDepartures(), Hours: body.GetFadedHours(),
 		},
-	}, nil
+	}
+	copy(r.FailedAt[:], body.GetFailedAt())
+	return r, nil
 }
 
 // plausible is false for NaN too.

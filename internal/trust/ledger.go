@@ -86,6 +86,8 @@ func (l *Ledger) Failed(subject peer.ID, now time.Duration) bool {
 		return false
 	}
 	e.own.Failures++
+	copy(e.own.FailedAt[1:], e.own.FailedAt[:])
+	e.own.FailedAt[0] = l.wallSeconds(now)
 	e.own.Departures++
 	l.total++
 
@@ -119,6 +121,8 @@ func (l *Ledger) suspectSelf(now time.Duration) {
 		if e := l.entries[f.subject]; e != nil && e.own.Failures > 0 {
 			l.settle(e, now)
 			e.own.Failures--
+			copy(e.own.FailedAt[:], e.own.FailedAt[1:])
+			e.own.FailedAt[reportedOutages-1] = 0
 			e.own.Departures = max(0, e.own.Departures-fade(l.scaled(now-f.at)))
 			l.total--
 		}

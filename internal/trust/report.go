@@ -1,7 +1,6 @@
 package trust
 
 import (
-	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -10,7 +9,7 @@ import (
 )
 
 // MaxReports bounds the reports that a ledger keeps on one peer.
-const MaxReports = 16
+const MaxReports = 24
 
 // Evidence is what one observer saw of one peer.
 type Evidence struct {
@@ -20,6 +19,8 @@ type Evidence struct {
 	// Departures and Hours are the same evidence with old events fading, and
 	// with each default counted as many departures.
 	Departures, Hours float64
+	// FailedAt holds the latest failures, in the form of [Outages].
+	FailedAt [reportedOutages]uint32
 }
 
 // Report is one peer's first-hand evidence on another.
@@ -94,7 +95,7 @@ func file(reports []Report, r *Report) ([]Report, bool) {
 		}
 	}
 	if len(reports) < MaxReports {
-		return append(slices.Grow(reports, MaxReports/2-min(len(reports), MaxReports/2)), *r), true
+		return append(reports, *r), true
 	}
 	if r.Age >= reports[oldest].Age {
 		return reports, false

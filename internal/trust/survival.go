@@ -9,13 +9,23 @@ import (
 
 const (
 	// halfLifeHours is how long evidence takes to lose half its weight.
-	halfLifeHours = 7 * 24.0
+	halfLifeHours = 21 * 24.0
 	// The prior: a newcomer is taken to have shown half a departure in six hours.
 	priorDepartures = 0.5
 	priorHours      = 6.0
 	// defaultPenalty is how many departures one failure to serve acknowledged
 	// data weighs.
 	defaultPenalty = 10
+	// agreement is the factor by which a witness's risk may differ from the
+	// median witness's and still be counted.
+	agreement = 3.0
+	// lengthQuantile picks, among the witnesses' observed times, the longest
+	// that any reporter is believed to have watched.
+	lengthQuantile = 0.6
+	// ownWeight is how many reports of equal length one's own evidence weighs.
+	ownWeight = 2
+	// minWeight, in hours, gives a say to a witness that saw only a crash loop.
+	minWeight = 0.01
 	// maxHours is the limit of faded time for a peer that is always up.
 	maxHours = halfLifeHours / math.Ln2
 )
@@ -45,24 +55,70 @@ func hazard(departures, hours float64) float64 {
 	return (departures + priorDepartures) / (hours + priorHours)
 }
 
-// pool merges what several observers saw of one peer.
+// witness is one observer's evidence, as it stands now.
+type witness struct {
+	departures, hours float64
+	risk, weight      float64
+}
+
+// pool merges what several observers saw of one peer. They mostly watched the
+// same departures, so their evidence is averaged and not added. Each weighs as
+// much as the time it observed, but a reporter no more than the median witness,
+// and those far from the weighted median are left out: whatever a minority
+// claims, the result stays near the honest reports.
 func (l *Ledger) pool(own Evidence, reports []Report) (departures, hours float64) {
-	type witness struct{ departures, hours float64 }
-	var buffer [MaxReports + 1]witness
-	witnesses := buffer[:0]
-	if own.Hours > 0 || own.Departures > 0 {
-		witnesses = append(witnesses, witness{own.Departures, own.Hours})
-	}
+	var witnessBuffer [MaxReports + 1]witness
+	var hoursBuffer [MaxReports + 1]float64
+	witnesses, lengths := witnessBuffer[:0], hoursBuffer[:0]
 	for i := range reports {
 		kept := fade(l.scaled(reports[i].Age))
-		witnesses = append(witnesses, witness{reports[i].Departures * kept, min(reports[i].Hours, maxHours) * kept})
+		w := witness{departures: reports[i].Departures * kept, hours: min(reports[i].Hours, maxHours) * kept}
+		witnesses, lengths = append(witnesses, w), append(lengths, w.hours)
+	}
+	if own.Hours > 0 || own.Departures > 0 {
+		witnesses, lengths = append(witnesses, witness{departures: own.Departures, hours: own.Hours}), append(lengths, own.Hours)
 	}
 	if len(witnesses) == 0 {
 		return 0, 0
 	}
-	slices.SortFunc(witnesses, func(a, b witness) int {
-		return cmp.Compare(hazard(a.departures, a.hours), hazard(b.departures, b.hours))
-	})
-	middle := witnesses[len(witnesses)/2]
-	return middle.departures, middle.hours
+
+	slices.Sort(lengths)
+	longest := max(own.Hours, lengths[int(lengthQuantile*float64(len(lengths)-1))])
+	median := lengths[(len(lengths)-1)/2]
+	var total float64
+	for i := range witnesses {
+		w := &witnesses[i]
+		w.weight = min(w.hours, median) + minWeight
+		if i == len(reports) {
+			w.weight = ownWeight * (w.hours + minWeight)
+		}
+		if w.hours > longest+minWeight {
+			w.departures, w.hours = w.departures*(longest+minWeight)/w.hours, longest
+		}
+		w.risk = hazard(w.departures, w.hours)
+		total += w.weight
+	}
+
+	middle := medianRisk(witnesses, total)
+	total = 0
+	for _, w := range witnesses {
+		if w.risk <= middle*agreement && w.risk >= middle/agreement {
+			departures += w.weight * w.departures
+			hours += w.weight * w.hours
+			total += w.weight
+		}
+	}
+	return departures / total, hours / total
+}
+
+// medianRisk returns the risk at the middle of the witnesses' total weight.
+func medianRisk(witnesses []witness, total float64) float64 {
+	slices.SortFunc(witnesses, func(a, b witness) int { return cmp.Compare(a.risk, b.risk) })
+	var below float64
+	for _, w := range witnesses {
+		if below += w.weight; below > total/2 {
+			return w.risk
+		}
+	}
+	return witnesses[len(witnesses)-1].risk
 }

@@ -42,6 +42,9 @@ func ParseModel(name string) (Model, error) {
 type Config struct {
 	Self  peer.ID
 	Model Model
+	// Epoch is the wall time at which now is zero. It dates failures, so that
+	// peers who fail together can be kept apart; without it they are not.
+	Epoch time.Time
 	// SuspicionWindow is how close together failures must be to count as
 	// simultaneous; about three failure timeouts. The default is 15 s.
 	SuspicionWindow time.Duration
@@ -64,6 +67,8 @@ type Score struct {
 	// Departures and Hours are the pooled evidence: how often the peer went
 	// away, in how many hours observed up.
 	Departures, Hours float64
+	// Outages are its latest failures, under Survival only.
+	Outages Outages
 	// Global says that other peers' reports went into the score.
 	Global bool
 	// Lt and Gt are the local and global values of the Share model, whichever

@@ -38,8 +38,11 @@ type LedgerReport struct {
 	// The same evidence, with old events fading.
 	FadedDepartures float64 `protobuf:"fixed64,8,opt,name=faded_departures,json=fadedDepartures,proto3" json:"faded_departures,omitempty"`
 	FadedHours      float64 `protobuf:"fixed64,9,opt,name=faded_hours,json=fadedHours,proto3" json:"faded_hours,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The latest failures, latest first, in Unix seconds modulo 2^32 by the
+	// reporter's clock. They serve only to spot peers that fail together.
+	FailedAt      []uint32 `protobuf:"fixed32,10,rep,packed,name=failed_at,json=failedAt,proto3" json:"failed_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LedgerReport) Reset() {
@@ -133,6 +136,13 @@ func (x *LedgerReport) GetFadedHours() float64 {
 		return x.FadedHours
 	}
 	return 0
+}
+
+func (x *LedgerReport) GetFailedAt() []uint32 {
+	if x != nil {
+		return x.FailedAt
+	}
+	return nil
 }
 
 // LedgerEnvelope carries a signed LedgerReport from peer to peer.
@@ -263,7 +273,7 @@ var File_ledger_proto protoreflect.FileDescriptor
 
 const file_ledger_proto_rawDesc = "" +
 	"\n" +
-	"\fledger.proto\x12\bpeerd.v1\x1a\fsigned.proto\"\x9f\x02\n" +
+	"\fledger.proto\x12\bpeerd.v1\x1a\fsigned.proto\"\xbc\x02\n" +
 	"\fLedgerReport\x12\x18\n" +
 	"\asubject\x18\x01 \x01(\fR\asubject\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x16\n" +
@@ -274,7 +284,9 @@ const file_ledger_proto_rawDesc = "" +
 	"\x10observed_seconds\x18\a \x01(\x01R\x0fobservedSeconds\x12)\n" +
 	"\x10faded_departures\x18\b \x01(\x01R\x0ffadedDepartures\x12\x1f\n" +
 	"\vfaded_hours\x18\t \x01(\x01R\n" +
-	"fadedHours\"[\n" +
+	"fadedHours\x12\x1b\n" +
+	"\tfailed_at\x18\n" +
+	" \x03(\aR\bfailedAt\"[\n" +
 	"\x0eLedgerEnvelope\x12(\n" +
 	"\x06report\x18\x01 \x01(\v2\x10.peerd.v1.SignedR\x06report\x12\x1f\n" +
 	"\vage_seconds\x18\x02 \x01(\x01R\n" +

@@ -11,10 +11,7 @@ func WriteTable(w io.Writer, results []Result) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "POLICY\tUNAVAILABLE\tLOST\tCOPIES/TOPIC/DAY\tSTORED COPIES\tBUSIEST PEER")
 	for _, r := range results {
-		var intervals Measures[Interval]
-		if r.Intervals != nil {
-			intervals = *r.Intervals
-		}
+		intervals := r.bounds()
 		cell := func(format string, mean float64, interval Interval) string {
 			switch {
 			case mean == 0:

@@ -1,0 +1,70 @@
+package trust
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	reportedOutages = 4
+	pooledOutages   = 12
+	// sameOutage is how many seconds apart two failures may be and still count
+	// as one event. It covers heartbeat jitter and synchronised clocks.
+	sameOutage = 5
+)
+
+// Outages holds when a peer last failed, latest first, in Unix seconds modulo
+// 2^32; the unused end is zero. The times are only ever matched against each
+// other, so an observer with a wrong clock at worst hides a coincidence.
+type Outages [pooledOutages]uint32
+
+// Overlap says how far two peers fail together, from 0 towards 1: the failures
+// that they shared, out of one more than the steadier of them had.
+func (o *Outages) Overlap(other *Outages) float64 {
+	mine, theirs := used(o[:]), used(other[:])
+	shared := 0
+	for _, at := range mine {
+		if slices.ContainsFunc(theirs, func(t uint32) bool { return max(at, t)-min(at, t) <= sameOutage }) {
+			shared++
+		}
+	}
+	fewer := min(len(mine), len(theirs))
+	return float64(min(shared, fewer)) / float64(fewer+1)
+}
+
+func used(times []uint32) []uint32 {
+	if end := slices.Index(times, 0); end >= 0 {
+		return times[:end]
+	}
+	return times
+}
+
+// wallSeconds is zero, which marks no outage, for a ledger without an epoch.
+func (l *Ledger) wallSeconds(now time.Duration) uint32 {
+	if l.cfg.Epoch.IsZero() {
+		return 0
+	}
+	return uint32(l.cfg.Epoch.Add(now).Unix())
+}
+
+// poolOutages merges the observers' failure times, each event once. A report
+// with far more departures than the pooled count is not believed on this either.
+func poolOutages(own *Evidence, reports []Report, departures float64) Outages {
+	var buffer [reportedOutages * (MaxReports + 1)]uint32
+	times := append(buffer[:0], used(own.FailedAt[:])...)
+	for i := range reports {
+		if reports[i].Departures <= 2*departures+reportedOutages {
+			times = append(times, used(reports[i].FailedAt[:])...)
+		}
+	}
+	slices.Sort(times)
+	var outages Outages
+	n := 0
+	for _, at := range slices.Backward(times) {
+		if n < len(outages) && (n == 0 || outages[n-1]-at > sameOutage) {
+			outages[n] = at
+			n++
+		}
+	}
+	return outages
+}
