@@ -4,10 +4,11 @@ import (
 	"errors"
 	"time"
 
+	"github.com/peerd-net/peerd/internal/feed"
 	"github.com/peerd-net/peerd/internal/store/kv"
 )
 
-// The functions here need both of the store's locks, or a store not yet shared.
+// Opening and closing need both of the store's locks, or a store not yet shared.
 
 // logFileBytes lets files grow with the store, since each is open and mapped.
 func logFileBytes(diskBytes int64) int64 {
@@ -25,14 +26,14 @@ func (s *Store) openOrRebuild() error {
 	return err
 }
 
-func (s *Store) openDatabase() (err error) {
-	s.db, err = kv.Open(kv.Options{Dir: s.dbDir, LogFileBytes: logFileBytes(kv.DiskBytes(s.dbDir)), Logger: s.log})
-	if err != nil {
-		return err
+func (s *Store) openDatabase() error {
+	options := kv.Options{Dir: s.dbDir, LogFileBytes: logFileBytes(kv.DiskBytes(s.dbDir)), Logger: s.log}
+	err := s.openWith(options)
+	if errors.Is(err, ErrFull) && kv.DiskBytes(s.dbDir) > 0 { // No room to replay.
+		options.ReadOnly = true
+		err = s.openWith(options)
 	}
-	if err = s.load(); err != nil {
-		err = errors.Join(err, s.db.Close())
-		s.db = nil
+	if err != nil {
 		return err
 	}
 	if s.db.ReadOnly {
@@ -41,6 +42,17 @@ func (s *Store) openDatabase() (err error) {
 	s.measureDisk()
 	s.sample(s.db)
 	return nil
+}
+
+func (s *Store) openWith(options kv.Options) (err error) {
+	if s.db, err = kv.Open(options); err != nil {
+		return err
+	}
+	if err = s.load(); err != nil {
+		err = errors.Join(err, s.db.Close())
+		s.db = nil
+	}
+	return err
 }
 
 func (s *Store) load() error {
@@ -62,7 +74,7 @@ func (s *Store) load() error {
 // includes feeds that are gone.
 func (s *Store) loadHoldings() error {
 	before := s.feeds.all()
-	loaded := map[[16]byte]bool{}
+	loaded := map[feed.ID]bool{}
 	var changed []*feedState
 	var damage error
 	prefix := []byte{holdingKind}

@@ -12,6 +12,11 @@ const (
 	maintenanceInterval = 500 * time.Millisecond
 	// quietBytes is the most that a store can write in an interval and count as idle.
 	quietBytes = 32 << 10
+	// Reclaiming starts at this much garbage: tidyBytes when idle or short of room.
+	collectBytes = 4 << 20
+	tidyBytes    = 512 << 10
+	// settlingIntervals is how long after a write Badger may still be changing files.
+	settlingIntervals = 4
 )
 
 // maintainer does the housekeeping. Only it reopens or rebuilds the database.
@@ -19,9 +24,9 @@ type maintainer struct {
 	*Store
 	// The accounts' totals at the last look, and at the last reclaiming of each kind.
 	written, garbageAtCollect, garbageAtTidy int64
-	// unmeasured counts the intervals during which Badger may still change the files.
+	// unmeasured counts the intervals for which disk use is still to be measured.
 	unmeasured int
-	// notBefore keeps reclaiming to a small share of the time.
+	// notBefore keeps surveys to a fifth of the time.
 	notBefore time.Time
 }
 
@@ -33,12 +38,16 @@ func (s *Store) maintainLoop(ctx context.Context) error {
 	ticker := time.NewTicker(maintenanceInterval)
 	defer ticker.Stop()
 	for {
+		var err error
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-ticker.C:
+			err = m.step(ctx)
+		case <-s.space.moreGarbage:
+			err = m.reclaimIfDue(ctx, false)
 		}
-		if err := ignoreFull(m.step(ctx)); err != nil && ctx.Err() == nil {
+		if m.db == nil || ignoreFull(err) != nil && ctx.Err() == nil {
 			return err
 		}
 	}
@@ -46,7 +55,7 @@ func (s *Store) maintainLoop(ctx context.Context) error {
 
 func (m *maintainer) step(ctx context.Context) error {
 	if m.db.ReadOnly {
-		if kv.FreeBytes(m.dbDir) < floorBytes(0, m.db.Headroom()) {
+		if kv.FreeBytes(m.dbDir) < m.db.Floor(0) {
 			return nil
 		}
 		return m.reopen()
@@ -60,49 +69,49 @@ func (m *maintainer) step(ctx context.Context) error {
 		return err
 	}
 	m.space.mu.Lock()
-	written, garbage, short := m.space.written, m.space.garbage, m.space.short
+	written, short := m.space.written, m.space.short
 	m.space.short = false
 	m.space.mu.Unlock()
 	quiet := written-m.written <= quietBytes
 	if written != m.written {
-		m.written, m.unmeasured = written, 3
+		m.written, m.unmeasured = written, settlingIntervals
 	}
-	err := m.reclaimIfDue(ctx, garbage, quiet || short)
 	if m.unmeasured > 0 {
 		m.unmeasured--
 		m.measureDisk()
 	}
-	if errors.Is(err, ErrDamaged) {
-		m.indexSuspect.Store(true)
-		m.notBefore = time.Now().Add(shortestScrubRest)
-		return nil
-	}
-	if err == nil && logFileBytes(m.Usage().Disk) >= 4*m.db.LogFileBytes {
+	if logFileBytes(m.Usage().Disk) >= 4*m.db.LogFileBytes {
 		return m.reopen()
 	}
-	return err
+	return m.reclaimIfDue(ctx, quiet || short)
 }
 
 // reclaimIfDue waits for garbage in proportion to the store, since finding it
 // takes a walk through all keys.
-func (m *maintainer) reclaimIfDue(ctx context.Context, garbage int64, thorough bool) error {
+func (m *maintainer) reclaimIfDue(ctx context.Context, mayTidy bool) error {
+	m.space.mu.Lock()
+	garbage := m.space.garbage
+	m.space.mu.Unlock()
 	stored := m.feeds.storedBytes()
-	tidy := thorough && garbage-m.garbageAtTidy >= max(512<<10, stored/32)
-	collect := garbage-m.garbageAtCollect >= max(kv.MinLogFileBytes/2, stored/16)
-	if !tidy && !collect || time.Now().Before(m.notBefore) {
+	tidy := mayTidy && garbage-m.garbageAtTidy >= max(tidyBytes, stored/32)
+	collect := garbage-m.garbageAtCollect >= max(collectBytes, stored/16)
+	if !tidy && !collect || m.db.ReadOnly || time.Now().Before(m.notBefore) {
 		return nil
 	}
-	started := time.Now()
-	m.unmeasured = 3
 	err := m.reclaim(ctx, tidy)
-	m.notBefore = time.Now().Add(min(4*time.Since(started), 5*time.Second))
-	if errors.Is(err, errPinned) {
-		return nil
-	}
-	if err == nil {
+	m.unmeasured = settlingIntervals
+	m.measureDisk()
+	switch {
+	case err == nil:
 		if m.garbageAtCollect = garbage; tidy {
 			m.garbageAtTidy = garbage
 		}
+	case errors.Is(err, errPinned):
+		return nil
+	case errors.Is(err, ErrDamaged) && m.db != nil:
+		m.indexSuspect.Store(true)
+		m.notBefore = time.Now().Add(shortestScrubRest)
+		return nil
 	}
 	return err
 }
@@ -120,7 +129,7 @@ func (m *maintainer) checkIndex() error {
 	if !errors.Is(cause, ErrDamaged) {
 		return nil
 	}
-	if u := m.Usage(); kv.FreeBytes(m.dbDir) < u.Disk+floorBytes(0, m.db.Headroom()) {
+	if u := m.Usage(); kv.FreeBytes(m.dbDir) < u.Disk+m.db.Floor(0) {
 		m.reportDamage(damagedDatabase, "the database's index is damaged, and the disk has no room to rebuild it; free some space", "cause", cause)
 		return nil
 	}

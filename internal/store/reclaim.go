@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/peerd-net/peerd/internal/store/kv"
 )
@@ -19,30 +20,16 @@ func (m *maintainer) reclaim(ctx context.Context, tidy bool) error {
 	worthwhile := func(file kv.LogFile, live int64) bool {
 		return 2*live <= file.Bytes || tidy && 8*live <= 7*file.Bytes
 	}
-	// Files are listed first: what is live in a sealed file can only shrink.
-	files, err := m.logFiles()
-	if err != nil {
+	found, err := m.collect(ctx, worthwhile)
+	if err != nil || !tidy {
 		return err
 	}
-	found, err := m.survey(ctx)
-	if err != nil {
-		return err
-	}
-	if err := m.evacuate(ctx, files, found, worthwhile); err != nil || !tidy {
-		return err
-	}
-	active := files[len(files)-1]
-	if wasted := active.Bytes - found.liveBytes[active.ID]; wasted+m.db.WALBytes() >= 256<<10 {
+	// Only reopening gets at the garbage in the active file and in the WAL.
+	if active := found.files[len(found.files)-1]; active.Bytes-found.liveBytes[active.ID]+m.db.WALBytes() >= tidyBytes/2 {
 		if err := m.reopen(); err != nil || m.db.ReadOnly {
 			return err
 		}
-		if files, err = m.logFiles(); err != nil {
-			return err
-		}
-		if found, err = m.survey(ctx); err != nil {
-			return err
-		}
-		if err := m.evacuate(ctx, files, found, worthwhile); err != nil {
+		if _, err := m.collect(ctx, worthwhile); err != nil {
 			return err
 		}
 	}
@@ -54,21 +41,20 @@ func (m *maintainer) reclaim(ctx context.Context, tidy bool) error {
 	})
 }
 
-func (m *maintainer) logFiles() (files []kv.LogFile, err error) {
-	err = m.update(func() error {
-		if m.db.Pinned() {
-			return errPinned
-		}
-		files = m.db.LogFiles()
-		return nil
-	})
-	return files, err
+func (m *maintainer) collect(ctx context.Context, worthwhile func(kv.LogFile, int64) bool) (survey, error) {
+	started := time.Now()
+	found, err := m.survey(ctx)
+	m.notBefore = time.Now().Add(4 * time.Since(started))
+	if err != nil {
+		return found, err
+	}
+	return found, m.evacuate(ctx, found, worthwhile)
 }
 
 // evacuate removes the dead files, which makes room, then the others in rounds that fit.
-func (m *maintainer) evacuate(ctx context.Context, files []kv.LogFile, found survey, worthwhile func(kv.LogFile, int64) bool) error {
+func (m *maintainer) evacuate(ctx context.Context, found survey, worthwhile func(kv.LogFile, int64) bool) error {
 	var partlyLive []kv.LogFile
-	for _, file := range files {
+	for _, file := range found.files {
 		switch live := found.liveBytes[file.ID]; {
 		case file.Active:
 		case live == 0:
@@ -134,11 +120,17 @@ func (m *maintainer) moveOut(ctx context.Context, files map[uint32]bool) error {
 }
 
 func (m *maintainer) removeLogFile(file kv.LogFile) error {
-	return m.exclusively(func() error {
+	var remove func() error
+	err := m.exclusively(func() (err error) {
 		if m.db.Pinned() {
 			return errPinned
 		}
-		m.metrics.reclaimed.Add(float64(file.Bytes))
-		return m.db.RemoveLogFile(file.ID)
+		remove, err = m.db.DetachLogFile(file.ID)
+		return err
 	})
+	if err != nil {
+		return err
+	}
+	m.metrics.reclaimed.Add(float64(file.Bytes))
+	return remove()
 }

@@ -35,7 +35,8 @@ type accounts struct {
 	sampled     time.Time
 	// written and garbage only grow, and are estimates.
 	written, garbage int64
-	// short is set by a refusal for lack of room, and cleared by reclaiming.
+	moreGarbage      chan struct{}
+	// short is set by a refusal for lack of room, and cleared by the maintainer.
 	short bool
 	// refusing is what was last logged.
 	refusing bool
@@ -49,13 +50,13 @@ func (a *accounts) account(entries []kv.Entry, garbage int64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.disk, a.free = a.disk+bytes, a.free-bytes
+	if (a.garbage+garbage)/collectBytes > a.garbage/collectBytes {
+		select {
+		case a.moreGarbage <- struct{}{}:
+		default:
+		}
+	}
 	a.written, a.garbage = a.written+bytes, a.garbage+garbage
-}
-
-// floorBytes is the free space that batches leave alone, so that records, drops
-// and reclaiming still work when batches are refused.
-func floorBytes(totalBytes, headroom int64) int64 {
-	return headroom + min(max(totalBytes/50, 4<<20), 512<<20)
 }
 
 // sample refreshes the view of the file system, which other programs share.
@@ -71,7 +72,7 @@ func (s *Store) sample(db *kv.DB) {
 	if db.ReadOnly {
 		free = 0
 	}
-	a.free, a.floor, a.sampled = free, floorBytes(total, db.Headroom()), time.Now()
+	a.free, a.floor, a.sampled = free, db.Floor(total), time.Now()
 }
 
 // sampleUnlessBusy never waits, so that OnChange may reserve space.

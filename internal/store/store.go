@@ -94,6 +94,7 @@ func newStore(cfg Config, dbDir string) *Store {
 	if s.log == nil {
 		s.log = slog.New(slog.DiscardHandler)
 	}
+	s.space.moreGarbage = make(chan struct{}, 1)
 	s.queue.changed.L = &s.queue.mu
 	return s
 }

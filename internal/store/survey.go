@@ -10,6 +10,7 @@ import (
 
 // survey is what the index says is in use.
 type survey struct {
+	files      []kv.LogFile
 	liveBytes  map[uint32]int64 // By value log file.
 	indexBytes int64
 }
@@ -18,10 +19,21 @@ type survey struct {
 // files look dead.
 func (m *maintainer) survey(ctx context.Context) (survey, error) {
 	found := survey{liveBytes: map[uint32]int64{}}
+	// Files are listed first: what is live in a sealed file can only shrink.
+	err := m.update(func() error {
+		if m.db.Pinned() {
+			return errPinned
+		}
+		found.files = m.db.LogFiles()
+		return nil
+	})
+	if err != nil {
+		return found, err
+	}
 	before := m.feeds.all()
 	indexed := map[feed.ID]feed.Ranges{}
 	var unclaimed []batchKey
-	err := m.db.Walk(kv.Latest, nil, nil, func(item kv.Item) bool {
+	err = m.db.Walk(kv.Latest, nil, nil, func(item kv.Item) bool {
 		file, size := item.Logged()
 		found.liveBytes[file] += size
 		found.indexBytes += item.IndexBytes()

@@ -6,7 +6,7 @@
 // therefore small, and what it says of large values can be rebuilt from the log.
 //
 // Any number of goroutines may read. The caller lets one write at a time, and
-// keeps readers out during Close and RemoveLogFile.
+// keeps readers out during Close and DetachLogFile.
 package kv
 
 import (

@@ -16,6 +16,15 @@ func headroom(walBytes, tableBytes int64) int64 {
 // Headroom is the free space below which the database stops growing.
 func (db *DB) Headroom() int64 { return headroom(db.walBytes.Load(), db.TableBytes()) }
 
+// Floor is the free space to keep back from bulk data on a disk of some size: the
+// headroom, what deleting every key would add to it, and a margin in which small
+// writes and moves go on.
+func (db *DB) Floor(diskBytes int64) int64 {
+	wal, tables := db.WALBytes(), db.TableBytes()
+	deleting := min(4*(wal+tables), 2*max(memTableBytes-wal, 0)+4<<20)
+	return headroom(wal, tables) + deleting + min(max(diskBytes/50, 4<<20), 512<<20)
+}
+
 // HasHeadroom reports whether it is safe to close, open or compact the database.
 func (db *DB) HasHeadroom() bool { return FreeBytes(db.Dir) >= db.Headroom() }
 
@@ -80,15 +89,16 @@ func (db *DB) Move(keys [][]byte, from map[uint32]bool) (damaged [][]byte, err e
 	return damaged, db.Apply(entries, Synced)
 }
 
-// RemoveLogFile deletes a file, not the active one, that no key points to.
-func (db *DB) RemoveLogFile(id uint32) error {
+// DetachLogFile takes a file, not the active one, that no key points to out of the
+// database. Deleting it can be slow, so that is left to remove, which needs no lock.
+func (db *DB) DetachLogFile(id uint32) (remove func() error, err error) {
 	if err := db.Apply(nil, Synced); err != nil { // The deletions must outlast the file.
-		return err
+		return nil, err
 	}
 	file := db.mappedLogFile(id)
 	db.forgetLogFile(id)
 	delete(db.files, id)
-	return file.Delete()
+	return file.Delete, nil
 }
 
 // DiskBytes is the size of the blocks that the files of a directory occupy.

@@ -1,0 +1,69 @@
+package store
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"testing"
+
+	"github.com/peerd-net/peerd/internal/feed"
+)
+
+// A single publish, 64 concurrent ones and a bulk request, of 256-byte messages.
+var benchmarkBatchSizes = []int{1, 64, 1000}
+
+// diskWrites is what Linux has charged this process for, or 0 elsewhere.
+func diskWrites() (bytes float64) {
+	stats, _ := os.ReadFile("/proc/self/io")
+	if match := regexp.MustCompile(`(?m)^write_bytes: (\d+)`).FindSubmatch(stats); match != nil {
+		bytes, _ = strconv.ParseFloat(string(match[1]), 64)
+	}
+	return bytes
+}
+
+func BenchmarkCommit(b *testing.B) {
+	for _, messages := range benchmarkBatchSizes {
+		b.Run(fmt.Sprint(messages), func(b *testing.B) {
+			s := open(b, Config{Dir: b.TempDir()})
+			go func() { _ = s.commitLoop(b.Context()) }()
+			// The store does not look inside a batch that it writes, so one will
+			// do, provided that no scrub runs.
+			template := newPublisher("bench", 1).batch(messages, 256)
+			before, count := diskWrites(), uint64(0)
+			for b.Loop() {
+				batch := *template
+				batch.First, batch.Last = batch.First+count, batch.Last+count
+				count += uint64(messages)
+				must(b, s.Commit(writeOf(&batch)))
+			}
+			b.ReportMetric((diskWrites()-before)/float64(b.N), "written-B/op")
+		})
+	}
+}
+
+func BenchmarkRead(b *testing.B) {
+	for _, messages := range benchmarkBatchSizes {
+		b.Run(fmt.Sprint(messages), func(b *testing.B) {
+			s, p := open(b, Config{Dir: b.TempDir()}), newPublisher("bench", 1)
+			for len(p.batches) < 20_000 && p.next < 250_000 {
+				s.Submit(writeOf(p.batch(messages, 256)), nil)
+				if len(p.batches)%100 == 0 {
+					must(b, s.Commit(Write{}))
+				}
+			}
+			must(b, s.Commit(Write{}))
+			must(b, s.reopen())
+			held := s.Holding(p.id())
+			b.SetBytes(held.Bytes)
+			for b.Loop() {
+				for next := uint64(1); next <= held.High; {
+					batches, err := s.Read(p.id(), next, feed.MaxSequence, 1<<20)
+					must(b, err)
+					next = batches[len(batches)-1].Batch.Last + 1
+				}
+			}
+			b.ReportMetric(float64(s.Usage().Disk)/float64(held.Bytes), "disk/payload")
+		})
+	}
+}
