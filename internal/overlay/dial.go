@@ -21,11 +21,8 @@ const (
 	// A peer long gone is tried less often, in proportion to its absence.
 	absencePerDelay = 100
 	maxLostDelay    = 20 * time.Second
-	// Of the lost peers that nobody needs, one is tried in each interval,
-	// however many there are.
-	lostDialInterval = 900 * time.Millisecond
-	lookupWait       = time.Second
-	connectAttempts  = 3
+	lookupWait      = time.Second
+	connectAttempts = 3
 )
 
 var (
@@ -78,7 +75,7 @@ func (o *Overlay) dialLocked(m *member) *dial {
 	if m.link != nil || m.dial != nil {
 		return m.dial
 	}
-	ctx, cancel := context.WithTimeout(o.ctx, handshakeTimeout)
+	ctx, cancel := context.WithTimeout(o.ctx, handshakeTimeout+o.watch.patience())
 	d := &dial{cancel: cancel, done: make(chan struct{})}
 	m.dial = d
 	if m.record == nil || len(o.members) >= maxMembers {
@@ -157,9 +154,13 @@ func (o *Overlay) dialFailedLocked(m *member, err error) {
 		time.AfterFunc(delay, o.tend.signal)
 	}
 
-	o.confirmSuspicionLocked(m)
+	// On an overloaded machine, a dial that ran out of time shows nothing.
+	telling := !errors.Is(err, context.DeadlineExceeded) || o.watch.patience() < o.cfg.FailureTimeout
+	if telling {
+		o.confirmSuspicionLocked(m)
+	}
 	// Only a first failure is news, and only from a peer that reaches others.
-	if m.failures == 1 && m.suspicion == nil && len(o.links) > 0 && m.record.GetReachable() {
+	if telling && m.failures == 1 && m.suspicion == nil && len(o.links) > 0 && m.record.GetReachable() {
 		o.declareDownLocked(m)
 	}
 	m.restamp()
@@ -235,13 +236,10 @@ func (o *Overlay) redialWantedLocked() {
 	}
 }
 
-// redialLostLocked tries one lost peer, so that partitions heal. Half of the
-// tries go to the most recent losses, which a long list would crowd out.
+// redialLostLocked tries one lost peer a tick, so that partitions heal. Half of
+// the tries go to the most recent losses, which a long list would crowd out.
 func (o *Overlay) redialLostLocked() {
 	now := time.Now()
-	if now.Sub(o.watch.lastLostDial) < min(lostDialInterval, o.tickInterval()/2) {
-		return
-	}
 	var lost []*member
 	for _, m := range o.members {
 		if m.record != nil && (m.down || m.undialable) && !m.inUse() && now.After(m.nextDial) {
@@ -257,7 +255,6 @@ func (o *Overlay) redialLostLocked() {
 		tries = wantNeighbors / 2
 	}
 	for _, m := range sample(lost, tries) {
-		o.watch.lastLostDial = now
 		o.dialLocked(m)
 	}
 }

@@ -118,7 +118,9 @@ func (l *link) turnAway(reason wire.OverlayFrame_Goodbye) {
 func (o *Overlay) meetsClone(s *session) bool {
 	var first *link
 	answered := newWakeup()
+	wait := challengeWait
 	o.locked(func() {
+		wait += o.watch.patience()
 		if l := o.links[s.remote]; l != nil && l.session.run != s.run {
 			first = l
 			l.challengers = append(l.challengers, answered)
@@ -133,12 +135,12 @@ func (o *Overlay) meetsClone(s *session) bool {
 	case <-answered:
 	case <-first.session.closed.done:
 		return false
-	case <-time.After(challengeWait):
+	case <-time.After(min(wait, handshakeTimeout/2)):
 		return false
 	}
 	o.metrics.clones.Inc()
 	o.watch.cloneErrors.Do(func() {
-		o.log.Error("two live peers share one identity: a data directory was copied. Stop one of them and start it with an empty --data directory",
+		o.log.Error("two live peers share one identity: a data directory was copied. "+cloneRemedy,
 			"peer", s.remote, "first", first.conn.RemoteMultiaddr(), "second", s.RemoteAddr().String())
 	})
 	o.locked(func() { first.next.CloneSeen = true })
@@ -148,7 +150,8 @@ func (o *Overlay) meetsClone(s *session) bool {
 func (o *Overlay) turnedAwayAsCloneLocked(m *member) {
 	o.reportCloneLocked()
 	o.finishDialLocked(m, errCloned)
-	m.courted, m.nextDial, m.nextCourt = false, time.Now().Add(cloneSpacing), time.Now().Add(cloneSpacing)
+	m.courted, m.nextDial = false, time.Now().Add(cloneSpacing)
+	m.postponeCourting(cloneSpacing)
 }
 
 // adopt makes l the link to its peer, unless it crossed with one just made.
@@ -187,7 +190,7 @@ func (o *Overlay) adopt(l *link, hello news, decided bool) bool {
 	o.finishDialLocked(m, nil)
 	if l.outbound() && !l.relayed() {
 		o.rememberAddressLocked(m, l.conn.RemoteMultiaddr())
-		o.tasks.start(func() { o.requestDialBack(l) })
+		l.dialBack = testWanted
 	}
 	o.proposeLocked(l)
 	l.session.linked.open()

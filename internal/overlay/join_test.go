@@ -195,10 +195,10 @@ func TestCloneIsReported(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			peers := startNetwork(t, 2)
 			clone := start(t, joining(peers[seed].ListenAddr()), func(c *Config) { c.Key = peers[1].cfg.Key })
-			clone.awaitLog(t, "empty --data directory")
+			clone.awaitLog(t, "delete identity.key")
 			if seed == 0 {
 				peers[0].awaitLog(t, "share one identity")
-				peers[1].awaitLog(t, "empty --data directory")
+				peers[1].awaitLog(t, "delete identity.key")
 			}
 			peers[0].awaitHistory(t, clone.ID(), Up)
 		})

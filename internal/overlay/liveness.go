@@ -12,20 +12,24 @@ const (
 	ticksPerTimeout = 5
 	// A peer that must do the redialing itself gets this long for it.
 	hiddenGraceTicks = 2
+	// Timeouts grow by this many times the average lateness of ticks. A
+	// heartbeat passes through about that many wake-ups, at both ends.
+	patiencePerLag = 30
+	maxLagSample   = 2 * time.Second
 )
 
 // suspicion is the doubt about a peer whose connection broke with no goodbye.
 // One redial settles it: the same process answers, or it has failed.
 type suspicion struct {
 	run       uint64
-	remaining time.Duration
+	remaining time.Duration // Negative while patience extends it.
 }
 
 // watch is the state of failure detection that belongs to no one peer.
 type watch struct {
-	isolatedAt     time.Time // Zero unless this peer suspects itself.
-	alone          bool      // The loss of the last link has been logged.
-	lastLostDial   time.Time
+	lag            time.Duration // How late ticks have been, on average.
+	isolatedAt     time.Time     // Zero unless this peer suspects itself.
+	alone          bool          // The loss of the last link has been logged.
 	lastSplitCheck time.Time
 
 	cloneErrors, malformedWarnings *rate.Sometimes
@@ -39,6 +43,12 @@ func newWatch() watch {
 	}
 }
 
+func (w *watch) noteLag(lag time.Duration) { w.lag += (min(lag, maxLagSample) - w.lag) / 8 }
+
+// patience is the time to add to a timeout because this machine is overloaded.
+// False failures cause reconnections and repairs, which would add to the load.
+func (w *watch) patience() time.Duration { return patiencePerLag * w.lag }
+
 func (o *Overlay) tickInterval() time.Duration {
 	return min(o.cfg.FailureTimeout/ticksPerTimeout, time.Second)
 }
@@ -47,7 +57,7 @@ func (o *Overlay) tickInterval() time.Duration {
 // late tick means that this process was paused or starved, and could not have
 // heard anyone.
 func (o *Overlay) detectFailuresLocked(elapsed time.Duration) {
-	tick, timeout := o.tickInterval(), o.cfg.FailureTimeout
+	tick, timeout := o.tickInterval(), o.cfg.FailureTimeout+o.watch.patience()
 	passed := tick
 	if elapsed > 2*tick {
 		passed = 0
@@ -59,7 +69,7 @@ func (o *Overlay) detectFailuresLocked(elapsed time.Duration) {
 			l.silence = 0
 		}
 		// Asking lets peers with different timeouts watch each other.
-		l.next.ReplyWanted = l.next.ReplyWanted || l.silence > tick
+		l.next.ReplyWanted = l.next.ReplyWanted || l.silence > tick+o.watch.patience()/2
 		if l.silence >= timeout/2 {
 			quiet++
 		}
@@ -79,7 +89,7 @@ func (o *Overlay) detectFailuresLocked(elapsed time.Duration) {
 	}
 	for _, m := range o.members {
 		if s := m.suspicion; s != nil {
-			if s.remaining -= passed; s.remaining <= 0 {
+			if s.remaining -= passed; s.remaining+o.watch.patience() <= 0 {
 				o.failLocked(m, "its connection broke")
 			}
 		}

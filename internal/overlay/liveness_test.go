@@ -126,7 +126,7 @@ func TestPeersWithDifferentTimeoutsAgree(t *testing.T) {
 func estrange(a, b *testPeer) {
 	for _, pair := range [][2]*testPeer{{a, b}, {b, a}} {
 		p, other := pair[0], pair[1].ID()
-		p.locked(func() { p.members[other].nextCourt = time.Now().Add(time.Hour) })
+		p.locked(func() { p.members[other].postponeCourting(time.Hour) })
 	}
 	for _, pair := range [][2]*testPeer{{a, b}, {b, a}} {
 		p, other := pair[0], pair[1].ID()
@@ -203,5 +203,22 @@ func TestPinnedStrangerGoesOffline(t *testing.T) {
 	})
 	if len(p.Peers()) != 0 {
 		t.Errorf("a peer that nobody knows is listed: %+v", p.Peers())
+	}
+}
+
+func TestPatienceFollowsLag(t *testing.T) {
+	var w watch
+	for range 20 {
+		w.noteLag(300 * time.Millisecond)
+	}
+	if w.patience() < 5*time.Second {
+		t.Errorf("a starved peer adds only %s", w.patience())
+	}
+	w.noteLag(time.Hour) // A suspended laptop.
+	for range 40 {
+		w.noteLag(time.Millisecond)
+	}
+	if w.patience() > 200*time.Millisecond {
+		t.Errorf("a recovered peer still adds %s", w.patience())
 	}
 }

@@ -61,6 +61,12 @@ func (o *Overlay) courtNeighborsLocked() {
 	}
 }
 
+func (m *member) postponeCourting(by time.Duration) {
+	if at := time.Now().Add(by); at.After(m.nextCourt) {
+		m.nextCourt = at
+	}
+}
+
 // sample returns up to n random members, reordering its argument.
 func sample(members []*member, n int) []*member {
 	rand.Shuffle(len(members), func(i, j int) { members[i], members[j] = members[j], members[i] })
@@ -106,7 +112,7 @@ func (o *Overlay) applyStepLocked(l *link, step wire.OverlayFrame_Step) {
 			l.stepLocked(wire.OverlayFrame_STEP_DROP)
 		}
 	case wire.OverlayFrame_STEP_DROP:
-		l.member.nextCourt = time.Now().Add(o.cfg.FailureTimeout)
+		l.member.postponeCourting(o.cfg.FailureTimeout)
 		o.removeNeighborLocked(l)
 	case wire.OverlayFrame_STEP_SPARE:
 		if l.neighbor && len(o.neighbors) > wantNeighbors {

@@ -202,10 +202,13 @@ func (o *Overlay) Run(ctx context.Context) error {
 			o.leave()
 			return nil
 		case <-o.tend:
-		case <-ticker.C:
-			elapsed := time.Since(lastTick)
-			lastTick = lastTick.Add(elapsed)
-			o.locked(func() { o.tickLocked(elapsed) })
+		case due := <-ticker.C:
+			o.locked(func() {
+				now := time.Now()
+				o.watch.noteLag(now.Sub(due))
+				o.tickLocked(now.Sub(lastTick))
+				lastTick = now
+			})
 			o.gossip.greet(o.linkedPeers())
 		}
 	}
@@ -215,6 +218,7 @@ func (o *Overlay) Run(ctx context.Context) error {
 func (o *Overlay) tendLocked() {
 	o.courtNeighborsLocked()
 	o.redialWantedLocked()
+	o.testDialBacksLocked()
 	o.arrangeRelaysLocked()
 	o.refreshRecordLocked()
 	if !o.joined.isOpen() && o.firstDialsFailedLocked() {

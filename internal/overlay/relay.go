@@ -2,6 +2,7 @@ package overlay
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -43,13 +44,40 @@ var relayResources = relay.Resources{
 type dialBackState int
 
 const (
-	untested dialBackState = iota
+	notTested dialBackState = iota // It dialed us, or the link is relayed.
+	testWanted
+	testRunning
 	reachesUs
 	willNotRelay // It cannot reach us, and refused a reservation.
 	cannotReachUs
 	reserving // This and the next keep the link open.
 	relaying
 )
+
+// testDialBacksLocked asks one peer at a time for each IP address. If that one
+// reaches us, so do the others there.
+func (o *Overlay) testDialBacksLocked() {
+	for _, l := range o.links {
+		if l.dialBack != testWanted {
+			continue
+		}
+		l.dialBack = testRunning
+		for _, other := range o.links {
+			if other == l || !other.conn.RemoteMultiaddr()[0].Equal(&l.conn.RemoteMultiaddr()[0]) {
+				continue
+			}
+			if other.dialBack == reachesUs {
+				l.dialBack = reachesUs
+				break
+			} else if other.dialBack == testRunning {
+				l.dialBack = testWanted
+			}
+		}
+		if l.dialBack == testRunning {
+			o.tasks.start(func() { o.requestDialBack(l) })
+		}
+	}
+}
 
 func (o *Overlay) requestDialBack(l *link) {
 	request := new(wire.OverlayDialBack)
@@ -58,14 +86,14 @@ func (o *Overlay) requestDialBack(l *link) {
 		request.Port = uint32(portOf(o.self.bound))
 	}
 	var result wire.OverlayDialBackResult
-	for {
+	for failures := 1; ; failures++ {
 		ctx, cancel := context.WithTimeout(o.ctx, 2*handshakeTimeout)
 		err := l.call(ctx, dialBackProtocol, request, &result)
 		cancel()
 		if err == nil {
 			break
 		}
-		if !pause(o.ctx, o.tickInterval()) || l.session.closed.isOpen() {
+		if !pause(o.ctx, backoff(failures)) || l.session.closed.isOpen() {
 			return
 		}
 	}
@@ -106,12 +134,18 @@ func (o *Overlay) dialBack(ctx context.Context, from peer.ID, request *wire.Over
 		})
 	}
 	probes.Wait()
+	// A firewall makes connecting time out long before this.
+	if result.Reached == nil && ctx.Err() != nil {
+		return nil, fmt.Errorf("too busy to tell: %w", ctx.Err())
+	}
 	return &result, nil
 }
 
 func (o *Overlay) answersAs(ctx context.Context, want peer.ID, name ma.Multiaddr) bool {
-	addrs, _ := resolve(ctx, name) // A name that does not resolve does not answer.
-	return slices.ContainsFunc(addrs, func(addr ma.Multiaddr) bool {
+	lookup, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	addrs, _ := resolve(lookup, name) // A name that does not resolve does not answer.
+	return slices.ContainsFunc(addrs[:min(len(addrs), 2)], func(addr ma.Multiaddr) bool {
 		id, _, err := o.host.security.probe(ctx, addr)
 		return err == nil && id == want
 	})
@@ -122,7 +156,7 @@ func (o *Overlay) arrangeRelaysLocked() {
 	var candidates []*link
 	var tested, hidden, relays, pending int
 	for _, l := range o.links {
-		if l.dialBack != untested {
+		if l.dialBack >= reachesUs {
 			tested++
 		}
 		if l.dialBack > reachesUs {

@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	recordKind = "overlay.record"
+	recordKind  = "overlay.record"
+	cloneRemedy = "Stop one of the two, delete identity.key in its --data directory, and start it again; it keeps its messages"
 	// Every peer hears of every new record. So that the sum stays flat as the
 	// network grows, each peer spaces its routine ones by this much a member.
 	recordSpacingPerMember = 250 * time.Millisecond
@@ -136,9 +137,7 @@ func (o *Overlay) reportCloneLocked() {
 	o.self.cloneSeen = time.Now()
 	o.metrics.clones.Inc()
 	o.watch.cloneErrors.Do(func() {
-		o.log.Error("another live peer has this peer's identity: its data directory was copied. "+
-			"Stop one of the two and start it with an empty --data directory; use `peerd backup` and `peerd restore` to carry data over",
-			"id", o.id)
+		o.log.Error("another live peer has this peer's identity: its data directory was copied. "+cloneRemedy, "id", o.id)
 	})
 }
 
