@@ -145,6 +145,16 @@ func (v *Vector) Undecided(id ID) bool {
 	})
 }
 
+// Opaque reports that some position implies predecessors that cannot be named here.
+func (v *Vector) Opaque() bool {
+	for _, marks := range v.unknown {
+		if slices.ContainsFunc(marks, (*mark).vouches) {
+			return true
+		}
+	}
+	return false
+}
+
 // Advance records that the messages from first to last need no delivery any more.
 func (v *Vector) Advance(id ID, first, last uint64) {
 	m := v.mark(id, lineage{}, 0)
@@ -176,6 +186,11 @@ func boundHoles(holes Ranges) Ranges {
 func (v *Vector) Merge(other *Vector) {
 	for id, theirs := range other.marks {
 		m := v.mark(id, theirs.lineage, theirs.generation)
+		if theirs.known && !m.known {
+			v.forgetUnknown(m)
+			m.known, m.lineage, m.generation = true, theirs.lineage, theirs.generation
+			m.previous, m.previousLast = theirs.previous, theirs.previousLast
+		}
 		done := m.Done().Union(theirs.Done())
 		m.Through = max(m.Through, theirs.Through)
 		m.Missing = boundHoles(Span(1, m.Through).Subtract(done))

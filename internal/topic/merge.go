@@ -45,9 +45,13 @@ type lane struct {
 	// target is how far to read. It can pass High when other feeds prove that more exists.
 	target uint64
 	// quiet is how far removed messages predate the read, and so are no gap.
-	quiet  uint64
-	queue  []*feed.Batch
-	active bool
+	quiet uint64
+	// excused is how far a gap was announced without being recorded in the vector.
+	excused uint64
+	// chained is set once the feed is known as another's predecessor.
+	chained bool
+	queue   []*feed.Batch
+	active  bool
 
 	stuckSince  time.Time
 	stuckTarget uint64 // Holes up to here share one wait.
@@ -93,8 +97,8 @@ func (m *merge) update(extents []feed.Extent) {
 
 func (m *merge) learn(l *lane) {
 	m.vector.Learn(l.ID, l.Header)
-	if l.PreviousLast > 0 && l.target > 0 {
-		m.require(l.Previous, l.PreviousLast)
+	if l.target > 0 {
+		m.predecessorOut(l)
 	}
 }
 
@@ -112,6 +116,14 @@ func (m *merge) activate(l *lane) {
 		l.active = true
 		m.active = append(m.active, l)
 	}
+}
+
+func (m *merge) predecessorOut(l *lane) bool {
+	if l.PreviousLast == 0 || m.vector.Undecided(l.ID) {
+		return true
+	}
+	m.lane(l.Previous).chained = true
+	return m.require(l.Previous, l.PreviousLast)
 }
 
 // require reports whether a feed is out up to seq, and otherwise aims for that.
@@ -147,7 +159,7 @@ func (m *merge) skipRemoved() {
 	m.quietPurged = m.purged
 	for _, l := range m.byGeneration() {
 		l.quiet = l.target
-		if l.PreviousLast > 0 && !m.require(l.Previous, l.PreviousLast) {
+		if !m.predecessorOut(l) {
 			continue
 		}
 		removed := l.Expired.Subtract(l.Available).Union(feed.Span(1, m.purged[l.ID]))
@@ -215,7 +227,9 @@ func (s step) precedes(other step) bool {
 func (m *merge) dependenciesOut(b *feed.Batch) bool {
 	out := true
 	for _, dep := range b.Deps {
-		out = m.require(dep.Feed, dep.Seq) && out
+		if l := m.lanes[dep.Feed]; l == nil || l.excused < dep.Seq || l.Available.Contains(dep.Seq) {
+			out = m.require(dep.Feed, dep.Seq) && out
+		}
 	}
 	return out
 }
@@ -227,11 +241,13 @@ func (m *merge) plan(l *lane, now time.Time) (s step, work bool) {
 	s = step{lane: l, first: position.Through + 1, last: l.target}
 	if owed := m.owed(l, position); owed > 0 {
 		s.first, s.last, s.late = owed, position.Missing.RunEnd(owed), true
+	} else if s.first <= l.excused && l.Available.Contains(s.first) {
+		s.last, s.late = min(s.last, l.excused), true
 	}
 	if s.first > s.last {
 		return s, false
 	}
-	if m.vector.Undecided(l.ID) || l.PreviousLast > 0 && !m.require(l.Previous, l.PreviousLast) {
+	if m.vector.Undecided(l.ID) || !m.predecessorOut(l) {
 		return step{}, true
 	}
 	if floor := m.purged[l.ID]; s.first <= floor {
@@ -315,6 +331,11 @@ func (m *merge) commit(s step) bool {
 		// Announced before. Forget the claim until there is news of the feed.
 		l.Available = l.Available.Subtract(feed.Span(s.first, s.last))
 		return false
+	case s.reason == feed.Unavailable && l.Topic == "" && !l.chained && m.vector.Opaque():
+		// Without its header the feed may be one that the cursor implies. Were it
+		// recorded as owed, it could be delivered twice.
+		l.excused, l.target = s.last, 0
+		return true
 	case s.reason == feed.Unavailable:
 		m.vector.Defer(l.ID, s.last)
 		return true
