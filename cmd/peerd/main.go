@@ -55,6 +55,7 @@ type commands struct {
 	Verify  verifyCmd  `cmd:"" group:"maintain" help:"Check a stopped peer's data for damage."`
 
 	Bench      benchCmd      `cmd:"" group:"other" help:"Measure the speed of your network."`
+	Sim        simCmd        `cmd:"" group:"other" help:"Compare placement policies on a trace of peers coming and going."`
 	Version    versionCmd    `cmd:"" group:"other" help:"Print the version."`
 	Completion completionCmd `cmd:"" group:"other" help:"Print a completion script for bash, zsh or fish."`
 	Complete   completeCmd   `cmd:"" group:"other" name:"__complete" hidden:"" passthrough:""`
@@ -81,6 +82,11 @@ func execute(ctx context.Context, args []string, c *console) int {
 			command = usage.Context.Selected().FullPath()
 		}
 		c.notef("peerd: %v\nRun \"%s --help\" for usage.", err, command)
+		if command == "peerd pub" {
+			c.notef("Quote a message that has spaces, and put -- before one that starts with a dash.")
+		} else if command == "peerd" && strings.HasPrefix(args[0], "-") {
+			c.notef("Flags go after the command, as in: peerd status --api HOST:PORT")
+		}
 		return exitUsage
 	}
 	parsed.BindTo(ctx, (*context.Context)(nil))

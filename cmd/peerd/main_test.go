@@ -108,6 +108,8 @@ func TestHelp(t *testing.T) {
 
 func TestUsageErrors(t *testing.T) {
 	start(t, nil, "stauts").fails(exitUsage, `did you mean "status"`)
+	start(t, nil, "--json", "status").fails(exitUsage, `after the command`)
+	start(t, nil, "pub", "t", "-4.5").fails(exitUsage, `put -- before`)
 	start(t, nil, "pub").fails(exitUsage, `(?s)topic.*peerd pub --help`)
 	start(t, nil, "pub", "t", "file.txt", "--lines").fails(exitUsage, `standard input`)
 	start(t, nil, "pub", "t", "--lines", "--key", "k").fails(exitUsage, `together`)

@@ -69,7 +69,12 @@ func Run(ctx context.Context, cfg Config) (results []Result, err error) {
 	}); err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, r.cleanUp(ctx)) }()
+	defer func() {
+		if err != nil && ctx.Err() != nil {
+			err = context.Cause(ctx)
+		}
+		err = errors.Join(err, r.cleanUp(ctx))
+	}()
 
 	var published int64
 	for _, w := range []workload{
