@@ -35,6 +35,7 @@ type pipe struct {
 	wake    chan struct{}
 	dead    chan struct{}
 	callers atomic.Int32
+	calls   sync.Pool
 
 	mu           sync.Mutex
 	queued, free []byte
@@ -54,8 +55,6 @@ type answer struct {
 	receipt Receipt
 	err     error
 }
-
-var calls = sync.Pool{New: func() any { return &call{answer: make(chan answer, 1)} }}
 
 // pipeTo returns the open pipe to a peer, connecting if there is none.
 func (c *Client) pipeTo(ctx context.Context, peer *endpoint) (*pipe, error) {
@@ -100,14 +99,17 @@ func startPipe(life context.Context, peer *endpoint, conn io.ReadWriteCloser) *p
 func (p *pipe) publish(ctx context.Context, request *publish) (Receipt, error) {
 	alone := p.callers.Add(1) == 1
 	defer p.callers.Add(-1)
-	c := calls.Get().(*call)
+	c, reused := p.calls.Get().(*call)
+	if !reused {
+		c = &call{answer: make(chan answer, 1)}
+	}
 	c.timeout = request.timeout()
 	if err := p.enqueue(request, c, alone); err != nil {
 		return Receipt{}, err
 	}
 	select {
 	case a := <-c.answer:
-		calls.Put(c)
+		p.calls.Put(c)
 		return a.receipt, a.err
 	case <-ctx.Done():
 		return Receipt{}, unknownOutcome(context.Cause(ctx))
