@@ -13,15 +13,13 @@ func syncMapped(file *z.MmapFile) error {
 	return retryInterrupted(func() error { return unix.Fdatasync(int(file.Fd.Fd())) })
 }
 
-// reserveBlocks allocates the part of a log that a commit of commitBytes and
-// those after it will fill.
-func (f *activeFile) reserveBlocks(from, to, commitBytes int64) error {
+// reserveBlocks allocates the part of a log that the next commits will fill.
+func (f *activeFile) reserveBlocks(from, to int64) error {
 	// Read-ahead makes large pages, each written whole whenever one byte changes.
 	if !f.advised {
 		f.advised = true
 		_ = unix.Madvise(f.Data, unix.MADV_RANDOM)
 	}
-	_ = commitBytes
 	err := retryInterrupted(func() error { return unix.Fallocate(int(f.Fd.Fd()), 0, from, to-from) })
 	if errors.Is(err, errors.ErrUnsupported) {
 		return nil

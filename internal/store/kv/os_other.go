@@ -17,6 +17,6 @@ func syncMapped(file *z.MmapFile) error {
 }
 
 // reserveBlocks has no portable form, which leaves the check of free space.
-func (*activeFile) reserveBlocks(_, _, _ int64) error { return nil }
+func (*activeFile) reserveBlocks(_, _ int64) error { return nil }
 
 func dataBytes(_ *os.File, size int64) int64 { return size }

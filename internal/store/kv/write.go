@@ -182,7 +182,7 @@ func (f *activeFile) allocate(bytes int64) error {
 	if to <= from {
 		return nil
 	}
-	if err := f.reserveBlocks(from, to, bytes); err != nil {
+	if err := f.reserveBlocks(from, to); err != nil {
 		return fmt.Errorf("%w: %w", ErrFull, err)
 	}
 	f.allocated = to
