@@ -1,6 +1,7 @@
 package repair
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -25,6 +26,8 @@ const (
 	maxRest    = time.Second
 	// settleTime lets connections and reports arrive after a start or rejoin.
 	settleTime = time.Second
+	// shedGap spares a full peer with nowhere to shed to from planning every topic all the time.
+	shedGap = 3 * time.Second
 	// oversleep this long means that the process was suspended.
 	oversleep = 3 * time.Second
 )
@@ -42,7 +45,9 @@ type loop struct {
 	reviewAt    time.Duration // When all topics are next planned.
 	wakeAt      time.Duration
 	settleAt    time.Duration // Unless zero, nothing is done before then.
-	kept, led   int           // Tracked topics at risk.
+	shedAt      time.Duration // When topics may next be picked for shedding.
+	shedBytes   int64
+	kept, led   int // Tracked topics at risk.
 	orphans     int
 }
 
@@ -104,8 +109,9 @@ func (l *loop) round(ctx context.Context) {
 	for topic := range in.topics {
 		l.review(topic, v)
 	}
-	if in.shedBytes != nil {
-		l.shed(*in.shedBytes, v)
+	if l.shedBytes = cmp.Or(in.shedBytes, l.shedBytes); l.shedBytes > 0 && l.settleAt == 0 && v.now >= l.shedAt {
+		l.shed(l.shedBytes, v)
+		l.shedBytes, l.shedAt = 0, v.now+shedGap
 	}
 	if digest := v.digest(); in.allTopics || digest != l.peersDigest || v.now >= l.reviewAt {
 		l.peersDigest = digest

@@ -72,7 +72,7 @@ type inbox struct {
 	topics    map[string]bool // Bounded by the directory.
 	allTopics bool            // Something changed that may concern any topic.
 	unsettled bool            // The directory may be stale.
-	shedBytes *int64
+	shedBytes int64
 }
 
 // New registers with the overlay, the directory and the reputation, none of
@@ -169,7 +169,7 @@ func (r *Repair) SetDraining(draining bool) {
 // Shed moves kept topics to other peers until those on their way add up to
 // bytes. Unlike draining, it lets a topic go only to a replacement.
 func (r *Repair) Shed(bytes int64) {
-	r.post(func(in *inbox) { in.shedBytes = &bytes })
+	r.post(func(in *inbox) { in.shedBytes = bytes })
 }
 
 func (r *Repair) observe(event overlay.Event) {

@@ -219,3 +219,16 @@ func FuzzAnswer(f *testing.F) {
 		}
 	})
 }
+
+// BenchmarkSweep is the work that an idle peer with 10,000 topics does once a minute.
+func BenchmarkSweep(b *testing.B) {
+	n := newNetwork(b, time.Hour, 1)
+	p := n.peers[0]
+	l := newLoop(p.Repair)
+	for i := range 10_000 {
+		l.review(must(p.Place(fmt.Sprint("t", i))).Name, p.view())
+	}
+	for b.Loop() {
+		l.sweep(p.view())
+	}
+}

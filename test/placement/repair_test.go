@@ -117,7 +117,7 @@ func TestARollingRestartCopiesOnlyWhatWasMissed(t *testing.T) {
 
 		fetched := p.Metric(repairBytes) / 1024
 		t.Logf("%s fetched %.1f KiB", p, fetched)
-		if fetched > 1.2*missedKiB {
+		if fetched > 1.2*missedKiB || fetched == 0 && slices.Contains(keepers, p) {
 			t.Errorf("%s fetched %.0f KiB after missing %d", p, fetched, missedKiB)
 		}
 		if added := total(peers, repairs); added > 0 {

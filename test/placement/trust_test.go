@@ -65,7 +65,7 @@ func TestAFlappingKeeperLosesItsTopic(t *testing.T) {
 func TestAFlapperIsKnownBeyondItsNeighbours(t *testing.T) {
 	t.Parallel()
 	c := cluster.New(t)
-	peers := c.Start(16)
+	peers := c.Start(14)
 	flapper := peers[len(peers)-1]
 	for range 3 {
 		flapper.Restart()
