@@ -115,6 +115,7 @@ func (o *Overlay) learnLocked(from *link, n news) {
 		o.retryLocked(m, moved || restarted)
 	}
 	m.restamp()
+	o.noteReturnLocked(m)
 	// A long absence is believed only of a peer we had no view of. After a
 	// partition it describes the teller's isolation, not the peer.
 	if n.down && firstNews && m.link == nil {

@@ -186,7 +186,7 @@ func (o *Overlay) adopt(l *link, hello news, decided bool) bool {
 	}
 	m.bridge = m.bridge || wasDown && sameRun
 	m.current = true
-	o.welcomeLocked(m, wasDown)
+	o.welcomeLocked(m)
 	o.finishDialLocked(m, nil)
 	if l.outbound() && !l.relayed() {
 		o.rememberAddressLocked(m, l.conn.RemoteMultiaddr())

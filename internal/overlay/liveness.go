@@ -131,7 +131,7 @@ func (o *Overlay) confirmSuspicionLocked(m *member) {
 }
 
 // welcomeLocked reports a new link, and settles any suspicion.
-func (o *Overlay) welcomeLocked(m *member, wasDown bool) {
+func (o *Overlay) welcomeLocked(m *member) {
 	o.rejoinLocked()
 	if s := m.suspicion; s != nil {
 		m.suspicion = nil
@@ -139,15 +139,20 @@ func (o *Overlay) welcomeLocked(m *member, wasDown bool) {
 			o.events.add(Event{Kind: Unwatched, Peer: m.id})
 		} else {
 			o.reportFailureLocked(m, "it restarted with no goodbye")
-			wasDown = true
 		}
 	}
 	m.restamp()
-	if wasDown {
-		o.log.Info("peer is back", "peer", m.id, "name", m.record.Name)
-	}
+	o.noteReturnLocked(m)
 	o.watch.alone = false
 	o.events.add(Event{Kind: Up, Peer: m.id})
+}
+
+// noteReturnLocked follows up a logged departure, on a link or on hearsay.
+func (o *Overlay) noteReturnLocked(m *member) {
+	if m.missed && m.online() {
+		m.missed = false
+		o.log.Info("peer is back", "peer", m.id, "name", m.record.Name)
+	}
 }
 
 func (o *Overlay) rejoinLocked() {
@@ -169,6 +174,7 @@ func (o *Overlay) failLocked(m *member, cause string) {
 }
 
 func (o *Overlay) reportFailureLocked(m *member, cause string) {
+	m.missed = true
 	o.log.Warn("peer failed", "peer", m.id, "name", m.record.Name, "cause", cause)
 	o.events.add(Event{Kind: Failed, Peer: m.id})
 }
@@ -185,6 +191,7 @@ func (o *Overlay) hearGoodbyeLocked(l *link, reason wire.OverlayFrame_Goodbye) {
 	o.detachLocked(l)
 	m.undialable, m.nextDial = true, time.Now().Add(maxRedialDelay)
 	o.declareDownLocked(m)
+	m.missed = true
 	o.log.Info("peer left", "peer", m.id, "name", m.record.Name)
 	o.events.add(Event{Kind: Left, Peer: m.id})
 }

@@ -162,6 +162,15 @@ func TestOnlyUnneededLinksAreClosed(t *testing.T) {
 	awaitTrue(t, "hearsay arrives", func() bool { return !p.sees(idle).Online })
 }
 
+func TestReturnIsLoggedWhoeverTellsOfIt(t *testing.T) {
+	t.Parallel()
+	peers := startNetwork(t, 3)
+	peers[2].kill()
+	peers[1].awaitLog(t, "peer failed")
+	start(t, joining(peers[0].ListenAddr()), func(c *Config) { c.Key = peers[2].cfg.Key })
+	peers[1].awaitLog(t, "peer is back")
+}
+
 func TestSplitGraphIsMended(t *testing.T) {
 	t.Parallel()
 	peers := startNetwork(t, 4)

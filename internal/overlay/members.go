@@ -56,6 +56,7 @@ type member struct {
 	down         bool // Somebody saw it go after it signed record.
 	undialable   bool // Our last dial or link failed.
 	current      bool // Heard of in this run, and not only read from disk.
+	missed       bool // Its departure was logged, and its return not yet.
 	suspicion    *suspicion
 	offlineSince time.Time // Zero while online.
 
