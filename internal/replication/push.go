@@ -60,7 +60,8 @@ type link struct {
 // never blocks. done is called once, perhaps before Push returns, and must not block.
 func (r *Replicator) Push(b *feed.Batch, topic *directory.Topic, to peer.ID, done func(peer.ID, Outcome)) {
 	p := &push{batch: b, digest: topic.Digest, standIn: !topic.State(to).Keeps(), done: done}
-	if !r.Overlay.Offline(to) {
+	// The second try is for a link that was just retired as idle.
+	for tries := 0; tries < 2 && !r.Overlay.Offline(to); tries++ {
 		if l := r.link(to); l != nil && l.add(p) {
 			return
 		}
@@ -180,6 +181,7 @@ func (r *Replicator) checkProgress(l *link, last *uint64) bool {
 		return true
 	}
 	r.unlink(l)
+	l.closed = true
 	return false
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -38,9 +39,9 @@ type session struct {
 	readers []peer.ID
 	// asked and synced count requests for all pending news, and their answers.
 	asked, synced uint64
-	// failures counts the streams that ended, or could not be opened.
-	failures uint64
-	// progress is closed and replaced when synced or failures changes.
+	// begun and ended count the attempts to keep a stream open.
+	begun, ended uint64
+	// progress is closed and replaced when a count changes.
 	progress chan struct{}
 }
 
@@ -101,18 +102,19 @@ func (r *Replicator) runSession(ctx context.Context, s *session) {
 	delay := watchRetryMin
 	for ctx.Err() == nil && !r.retire(s) {
 		started := time.Now()
+		s.advance(func() { s.begun++ })
 		if !r.Overlay.Offline(s.peer) {
 			err := r.watchOnce(ctx, s)
 			r.Logger.Debug("watch ended", "peer", s.peer, "error", err)
 		}
-		s.advance(func() { s.failures++ })
+		s.advance(func() { s.ended++ })
 		if time.Since(started) > watchRetryMax {
 			delay = watchRetryMin
 		}
 		s.retry.waitAtMost(ctx, delay)
 		delay = min(2*delay, watchRetryMax)
 	}
-	s.advance(func() { s.failures++ })
+	s.advance(func() { s.ended = math.MaxUint64 })
 }
 
 func (s *session) advance(change func()) {
@@ -256,14 +258,14 @@ func (s *session) introductions() []peer.ID {
 func (r *Replicator) sync(ctx context.Context, peers []peer.ID) []peer.ID {
 	type request struct {
 		*session
-		number, failures uint64
+		number, attempt uint64
 	}
 	var requests []request
 	for _, id := range peers {
 		if s := r.session(id); s != nil && !r.Overlay.Offline(id) {
 			s.mu.Lock()
 			s.asked++
-			requests = append(requests, request{s, s.asked, s.failures})
+			requests = append(requests, request{s, s.asked, s.begun})
 			s.mu.Unlock()
 			s.wake.raise()
 			s.retry.raise()
@@ -271,17 +273,19 @@ func (r *Replicator) sync(ctx context.Context, peers []peer.ID) []peer.ID {
 	}
 	var fresh []peer.ID
 	for _, q := range requests {
-		if q.awaitSync(ctx, q.number, q.failures) {
+		if q.awaitSync(ctx, q.number, q.attempt) {
 			fresh = append(fresh, q.peer)
 		}
 	}
 	return fresh
 }
 
-func (s *session) awaitSync(ctx context.Context, number, failures uint64) bool {
+// awaitSync gives up only when a later attempt than the given one ends, since
+// that one may have been closing already.
+func (s *session) awaitSync(ctx context.Context, number, attempt uint64) bool {
 	for {
 		s.mu.Lock()
-		synced, failed, progress := s.synced >= number, s.failures > failures, s.progress
+		synced, failed, progress := s.synced >= number, s.ended > attempt, s.progress
 		s.mu.Unlock()
 		if synced || failed || ctx.Err() != nil {
 			return synced
