@@ -73,6 +73,7 @@ func (d *deployment) client(service string) *api.Client {
 }
 
 func TestComposePeersRestoreCopiesAfterLosingAContainer(t *testing.T) {
+	t.Parallel()
 	if runtime.GOOS != "linux" || exec.Command(need(t, "docker"), "info").Run() != nil {
 		t.Skip("needs a Docker daemon on this Linux host")
 	}

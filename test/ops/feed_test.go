@@ -12,8 +12,9 @@ import (
 	"github.com/peerd-net/peerd/test/cluster"
 )
 
-// TestSharedFeed is the job of docs/recipes/shared-feed.md.
+// This is the job of docs/recipes/shared-feed.md.
 func TestSharedFeedMissesNothingAcrossRestarts(t *testing.T) {
+	t.Parallel()
 	const topic = "お知らせ.東京"
 	site := httptest.NewServer(http.FileServer(http.Dir(checkout(t, "examples/shared-feed"))))
 	t.Cleanup(site.Close)

@@ -14,6 +14,7 @@ import (
 )
 
 func TestStatusPageShowsTheNetworkAndUsersTextAsText(t *testing.T) {
+	t.Parallel()
 	c := cluster.New(t, "--failure-timeout=2s")
 	peers := c.Start(2)
 	host, other := peers[0], c.Add()
@@ -91,6 +92,7 @@ func TestStatusPageShowsTheNetworkAndUsersTextAsText(t *testing.T) {
 }
 
 func TestStatusPageWithTokensAndManyTopics(t *testing.T) {
+	t.Parallel()
 	p := cluster.New(t).Add("--api-token=full-access-token", "--api-read-token=read-only-token")
 	p.Token = "full-access-token"
 	p.Start()

@@ -32,6 +32,7 @@ func TestEveryAlertPassesItsUnitTest(t *testing.T) {
 }
 
 func TestPrometheusWatchesARealNetwork(t *testing.T) {
+	t.Parallel()
 	promtool := need(t, "promtool")
 	need(t, "prometheus")
 	c := cluster.New(t)
