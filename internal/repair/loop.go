@@ -40,6 +40,8 @@ type loop struct {
 	limiter *placement.Limiter
 	// backlog is the bytes that each joining keeper has to fetch, over all topics.
 	backlog map[peer.ID]int64
+	// unlisted is the members of tracked topics that the overlay does not list.
+	unlisted map[peer.ID]bool
 
 	peersDigest uint64
 	reviewAt    time.Duration // When all topics are next planned.
@@ -54,7 +56,7 @@ type loop struct {
 func newLoop(r *Repair) *loop {
 	return &loop{
 		Repair: r, topics: map[string]*tracked{}, pending: map[string]*tracked{},
-		limiter: placement.NewLimiter(), backlog: map[peer.ID]int64{},
+		limiter: placement.NewLimiter(), backlog: map[peer.ID]int64{}, unlisted: map[peer.ID]bool{},
 	}
 }
 
@@ -113,7 +115,7 @@ func (l *loop) round(ctx context.Context) {
 		l.shed(l.shedBytes, v)
 		l.shedBytes, l.shedAt = 0, v.now+shedGap
 	}
-	if digest := v.digest(); in.allTopics || digest != l.peersDigest || v.now >= l.reviewAt {
+	if digest := v.digest(l.unlisted); in.allTopics || digest != l.peersDigest || v.now >= l.reviewAt {
 		l.peersDigest = digest
 		l.sweep(v)
 	}
@@ -133,6 +135,7 @@ func (l *loop) wakeBy(at time.Duration) { l.wakeAt = min(l.wakeAt, at) }
 // sweep plans every tracked topic.
 func (l *loop) sweep(v *view) {
 	l.reviewAt = v.now + sweepInterval
+	clear(l.unlisted)
 	keepers := map[peer.ID]bool{}
 	for topic, t := range l.topics {
 		l.review(topic, v)
@@ -176,6 +179,11 @@ func (l *loop) review(topic string, v *view) {
 	}
 	t.update(entry, l.cfg.TopicBytes(topic), v)
 	l.count(t, +1)
+	for _, m := range entry.Members {
+		if v.peer(m.Peer).Unknown {
+			l.unlisted[m.Peer] = true
+		}
+	}
 	wasPending := l.pending[topic] != nil
 	t.plan = l.plan(t, v)
 	if _, responsible := t.ring.Next(l.self); !responsible || len(t.plan.Actions) == 0 {

@@ -95,10 +95,10 @@ func TestKeepersThatNobodyKnowsAreReplaced(t *testing.T) {
 	restored := n.add(noKeep)
 	must(restored.cfg.Directory.Create("t", ids(strangers.peers)))
 	restored.cfg.Directory.CompareAndSet("t", restored.self, directory.Gone, directory.Holding)
-	restored.cfg.Overlay.Pin("test", ids(strangers.peers))
 	for range 3 {
 		n.add()
 	}
+	restored.cfg.Overlay.Pin("test", ids(strangers.peers))
 	n.awaitKeepers("t", 3)
 }
 

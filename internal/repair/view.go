@@ -2,6 +2,7 @@ package repair
 
 import (
 	"fmt"
+	"maps"
 	"math/bits"
 	"math/rand/v2"
 	"slices"
@@ -128,9 +129,12 @@ func (v *view) electorate(t *directory.Topic) election.Ring {
 }
 
 // digest changes when the peers do in a way that could change a plan. Much of
-// that arrives as hearsay, with no event.
-func (v *view) digest() uint64 {
+// that brings no event: hearsay, and finding that a keeper is not to be found.
+func (v *view) digest(unlisted map[peer.ID]bool) uint64 {
 	hash := xxhash.New()
+	for _, id := range slices.Sorted(maps.Keys(unlisted)) {
+		fmt.Fprintln(hash, string(id), v.peer(id).Online)
+	}
 	for _, id := range v.online {
 		p := v.peers[id]
 		fmt.Fprintln(hash, string(id), p.Zone, p.Tags, p.NoKeep, p.Draining, p.Unreachable, bits.Len64(uint64(p.FreeBytes)))
