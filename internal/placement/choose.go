@@ -26,6 +26,10 @@ const (
 	tieBreakCost = 0.2
 	// coFailureCost is the most that failing together with the other keepers adds.
 	coFailureCost = 6.0
+	// A peer with more than shortlistRatio times the least risk bears that cost
+	// in full. Failure times rest on single reports, so this bounds what false
+	// ones can do.
+	shortlistRatio = 2.0
 	// zoneSearch bounds the peers examined for a zone that the sample missed.
 	zoneSearch = 256
 )
@@ -175,6 +179,9 @@ func rank(rivals, keepers []*option) {
 			}
 			overlap += o.score.Outages.Overlap(&keeper.score.Outages)
 			others++
+		}
+		if o.score.Risk > shortlistRatio*steadiest.score.Risk {
+			overlap = others
 		}
 		o.costBeside = o.cost + coFailureCost*overlap/max(1, others)
 	}

@@ -14,6 +14,7 @@ const (
 	// so never for a restart or two, and only to a peer that has a quarter of
 	// its risk and is ahead by moveTrustGap.
 	moveDepartures = 3.5
+	moveWitnessed  = 2
 	moveRiskRatio  = 4
 	moveTrustGap   = 0.2
 	// maxFormer bounds the absent former keepers that a topic lists. One that
@@ -190,7 +191,7 @@ func (d *decision) improve() {
 	d.rateStaying()
 	for _, keeper := range d.staying {
 		crowded := sharingZone(keeper.Zone, d.staying) > 1 && d.plan.Online == len(d.staying)
-		if !crowded && !unsteady(keeper) {
+		if !crowded && !seenUnsteady(keeper) {
 			continue
 		}
 		others := without(d.staying, keeper)
@@ -198,7 +199,7 @@ func (d *decision) improve() {
 		if best == nil || best.strained || weakest(append(slices.Clip(d.staying), best)) != keeper {
 			continue
 		}
-		if clearlySteadier(best, keeper) {
+		if seenUnsteady(keeper) && clearlySteadier(best, keeper) {
 			d.add(best, CauseProactive, "%s (%s) is steadier than %s (%s)", best.label(), standing(best), keeper.label(), standing(keeper))
 			return
 		}
@@ -211,6 +212,12 @@ func (d *decision) improve() {
 
 func unsteady(o *option) bool {
 	return o.score.Departures >= moveDepartures && o.score.Trust <= 1-moveTrustGap
+}
+
+// seenUnsteady asks for first-hand evidence too, so that false reports alone
+// start no move. Keepers watch each other, so a real flapper is seen.
+func seenUnsteady(o *option) bool {
+	return unsteady(o) && (o.score.Leaves+o.score.Failures >= moveWitnessed || o.score.Defaults > 0)
 }
 
 // clearlySteadier reports whether a is enough better than b to pay for a copy.

@@ -44,6 +44,7 @@ var (
 type layout struct {
 	separator      rune
 	headerLine     int
+	width          int
 	peer, up, down int // Column indexes.
 }
 
@@ -112,7 +113,7 @@ func headerIn(row []string) (layout, bool) {
 	column := func(name string) int {
 		return slices.IndexFunc(row, func(cell string) bool { return strings.EqualFold(strings.TrimSpace(cell), name) })
 	}
-	columns := layout{peer: column("peer"), up: column("up"), down: column("down")}
+	columns := layout{width: len(row), peer: column("peer"), up: column("up"), down: column("down")}
 	return columns, min(columns.peer, columns.up, columns.down) >= 0
 }
 
@@ -130,6 +131,9 @@ type traceTable struct {
 func (t *traceTable) add(row []string) error {
 	if need := max(t.peer, t.up, t.down) + 1; len(row) < need {
 		return fmt.Errorf("the row has %d of the header's %d columns: give a peer, an up time and a down time", len(row), need)
+	}
+	if len(row) > t.width && strings.TrimSpace(strings.Join(row[t.width:], "")) != "" {
+		return fmt.Errorf("the row has more than the header's %d columns: write numbers with no separators, and quote names that have one", t.width)
 	}
 	if _, repeated := headerIn(row); repeated {
 		return nil

@@ -157,15 +157,19 @@ func (w *world) reportsOn(subject *node) []trust.Report {
 	return w.reports
 }
 
-// falsify claims a long watch, in which a flapper never left and a steady peer
-// left every hour. All liars name the same times, so that the steady peers
-// also seem to fail together.
+// falsify claims a long watch, in which a flapper never left. Of a steady peer,
+// half the liars say that it left every hour, and the other half, more
+// believably, that it failed just when all the other steady peers did.
 func falsify(report *trust.Report, flaps bool) {
 	const hours = 1000
 	report.Evidence = trust.Evidence{Observed: hours * time.Hour, Hours: hours}
 	report.Total = hours
-	if !flaps {
+	switch blunt := report.From[len(report.From)-1]%2 == 0; {
+	case flaps:
+	case blunt:
 		report.Failures, report.Departures = hours, hours
+	default:
+		report.Failures, report.Departures = uint32(len(report.FailedAt)), float64(len(report.FailedAt))
 		for i := range report.FailedAt {
 			report.FailedAt[i] = math.MaxUint32 - uint32(i)*3600
 		}

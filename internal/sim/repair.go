@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -46,17 +47,12 @@ func (w *world) review(topics ...*topic) {
 // repair plans the topics that are due and carries the plans out, the most
 // urgent first.
 func (w *world) repair() {
-	type job struct {
-		topic  *topic
-		leader *node
-		plan   placement.Plan
-	}
 	for len(w.due) > 0 {
 		var jobs []job
 		for _, t := range w.due {
 			t.due = false
-			if leader := t.leader(); leader != nil {
-				jobs = append(jobs, job{t, leader, w.planner.Plan(w.describe(t), w.view(leader))})
+			if j := w.elect(t); j.leader != nil {
+				jobs = append(jobs, j)
 			}
 		}
 		w.due = w.due[:0]
@@ -74,15 +70,32 @@ func (w *world) repair() {
 	}
 }
 
-// leader returns the keeper that the election would pick: the smallest one up.
-func (t *topic) leader() *node {
-	var leader *node
+// job is a plan and the keeper that made it.
+type job struct {
+	topic  *topic
+	leader *node
+	plan   placement.Plan
+}
+
+// elect returns the plan of the keeper that would win the election: the
+// smallest of those that are up and see something to do.
+func (w *world) elect(t *topic) job {
+	var keepers []*node
 	for _, m := range t.members {
-		if m.keeps() && m.node.up && (leader == nil || m.node.id < leader.id) {
-			leader = m.node
+		if m.keeps() && m.node.up {
+			keepers = append(keepers, m.node)
 		}
 	}
-	return leader
+	slices.SortFunc(keepers, func(a, b *node) int { return cmp.Compare(a.id, b.id) })
+	var j job
+	for _, n := range keepers {
+		j = job{t, n, w.planner.Plan(w.describe(t), w.view(n))}
+		// Only trust makes one keeper's view differ from another's.
+		if len(j.plan.Actions) > 0 || !w.usesTrust() {
+			break
+		}
+	}
+	return j
 }
 
 func (w *world) apply(t *topic, plan placement.Plan) {
@@ -153,7 +166,7 @@ func (w *world) foresee(n *node) trust.Score {
 	left := n.downAt - w.now
 	if left <= oracleWarning {
 		const certain = 1000
-		return trust.Score{Risk: certain, Departures: certain}
+		return trust.Score{Risk: certain, Departures: certain, Failures: certain}
 	}
 	return trust.Score{Trust: 1, Risk: 1 / left.Hours()}
 }

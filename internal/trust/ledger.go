@@ -28,7 +28,8 @@ type entry struct {
 	up        bool
 	settled   time.Duration // The time up to which own is accounted.
 	touched   time.Duration
-	heard     []Report // Age is relative to time zero, so it needs no updating.
+	// Others' reports. Age is relative to time zero, so it needs no updating.
+	heard, landmarks []Report
 }
 
 type failure struct {

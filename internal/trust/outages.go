@@ -24,12 +24,16 @@ func (o *Outages) Overlap(other *Outages) float64 {
 	mine, theirs := used(o[:]), used(other[:])
 	shared := 0
 	for _, at := range mine {
-		if slices.ContainsFunc(theirs, func(t uint32) bool { return max(at, t)-min(at, t) <= sameOutage }) {
+		if includes(theirs, at) {
 			shared++
 		}
 	}
 	fewer := min(len(mine), len(theirs))
 	return float64(min(shared, fewer)) / float64(fewer+1)
+}
+
+func includes(times []uint32, at uint32) bool {
+	return slices.ContainsFunc(times, func(t uint32) bool { return max(at, t)-min(at, t) <= sameOutage })
 }
 
 func used(times []uint32) []uint32 {
@@ -49,12 +53,14 @@ func (l *Ledger) wallSeconds(now time.Duration) uint32 {
 
 // poolOutages merges the observers' failure times, each event once. A report
 // with far more departures than the pooled count is not believed on this either.
-func poolOutages(own *Evidence, reports []Report, departures float64) Outages {
+func poolOutages(own *Evidence, departures float64, sources ...[]Report) Outages {
 	var buffer [reportedOutages * (MaxReports + 1)]uint32
 	times := append(buffer[:0], used(own.FailedAt[:])...)
-	for i := range reports {
-		if reports[i].Departures <= 2*departures+reportedOutages {
-			times = append(times, used(reports[i].FailedAt[:])...)
+	for _, reports := range sources {
+		for i := range reports {
+			if reports[i].Departures <= 2*departures+reportedOutages {
+				times = append(times, used(reports[i].FailedAt[:])...)
+			}
 		}
 	}
 	slices.Sort(times)

@@ -1,6 +1,7 @@
 package trust
 
 import (
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -8,8 +9,15 @@ import (
 	"github.com/peerd-net/peerd/internal/wire"
 )
 
-// MaxReports bounds the reports that a ledger keeps on one peer.
-const MaxReports = 24
+const (
+	// MaxReports bounds the reports that a ledger keeps on one peer.
+	MaxReports = maxRecent + maxLandmarks
+	// The most recent reports are the ones that set trust.
+	maxRecent = 20
+	// Landmarks are older reports, kept only for the outages that they date.
+	// Neighbours come and go faster than mass outages recur.
+	maxLandmarks = 4
+)
 
 // Evidence is what one observer saw of one peer.
 type Evidence struct {
@@ -51,10 +59,16 @@ func (l *Ledger) Report(subject peer.ID, now time.Duration) (Report, bool) {
 // to a returning peer's new neighbours, so that its past follows it.
 func (l *Ledger) AppendHeard(reports []Report, subject peer.ID, now time.Duration) []Report {
 	if e := l.entries[subject]; e != nil {
-		for _, r := range e.heard {
-			r.Age += now
-			reports = append(reports, r)
-		}
+		reports = appendAged(appendAged(reports, e.heard, now), e.landmarks, now)
+	}
+	return reports
+}
+
+func appendAged(reports, filed []Report, now time.Duration) []Report {
+	start := len(reports)
+	reports = append(reports, filed...)
+	for i := start; i < len(reports); i++ {
+		reports[i].Age += now
 	}
 	return reports
 }
@@ -68,38 +82,92 @@ func (l *Ledger) Absorb(r Report, now time.Duration) bool {
 	}
 	e := l.touch(r.Subject, now)
 	r.Age -= now
-	var filed bool
-	e.heard, filed = file(e.heard, &r)
-	return filed
+	if i := indexOf(e.landmarks, r.From); i >= 0 {
+		if r.Version <= e.landmarks[i].Version {
+			return false
+		}
+		e.landmarks = slices.Delete(e.landmarks, i, i+1)
+	}
+	slot := slotFor(e.heard, &r, maxRecent)
+	switch {
+	case slot == superseded:
+		return false
+	case slot == tooOld:
+		return e.keepLandmark(&r)
+	case slot < len(e.heard) && e.heard[slot].From != r.From:
+		e.keepLandmark(&e.heard[slot])
+	}
+	e.heard = put(e.heard, slot, &r)
+	return true
+}
+
+// keepLandmark keeps a report that is too old to count, if it dates a failure
+// that the other landmarks do not.
+func (e *entry) keepLandmark(r *Report) bool {
+	if r.FailedAt[0] == 0 {
+		return false
+	}
+	for i := range e.landmarks {
+		if includes(used(e.landmarks[i].FailedAt[:]), r.FailedAt[0]) {
+			return false
+		}
+	}
+	slot := slotFor(e.landmarks, r, maxLandmarks)
+	if slot >= 0 {
+		e.landmarks = put(e.landmarks, slot, r)
+	}
+	return slot >= 0
 }
 
 func (l *Ledger) admissible(r *Report) bool {
 	return r.From != r.Subject && r.From != l.cfg.Self
 }
 
-// file puts r in place of its reporter's older report or, when there is no
-// room, of the oldest of all. What a report claims has no say in whether it is
-// kept, or liars would crowd out the rest.
-func file(reports []Report, r *Report) ([]Report, bool) {
+// Why a report has no slot.
+const (
+	superseded = -1
+	tooOld     = -2
+)
+
+// slotFor returns where r belongs: in place of its reporter's older report, at
+// the end, or, when there is no room, in place of the oldest. What a report
+// claims of its subject has no say, or liars would crowd out the rest.
+func slotFor(reports []Report, r *Report, limit int) int {
+	if i := indexOf(reports, r.From); i >= 0 {
+		if r.Version <= reports[i].Version {
+			return superseded
+		}
+		return i
+	}
+	if len(reports) < limit {
+		return len(reports)
+	}
 	oldest := 0
 	for i := range reports {
-		if reports[i].From == r.From {
-			if r.Version <= reports[i].Version {
-				return reports, false
-			}
-			reports[i] = *r
-			return reports, true
-		}
 		if reports[i].Age > reports[oldest].Age {
 			oldest = i
 		}
 	}
-	if len(reports) < MaxReports {
-		return append(reports, *r), true
-	}
 	if r.Age >= reports[oldest].Age {
-		return reports, false
+		return tooOld
 	}
-	reports[oldest] = *r
-	return reports, true
+	return oldest
+}
+
+func indexOf(reports []Report, from peer.ID) int {
+	for i := range reports {
+		// Ids begin alike, so the last byte settles most comparisons cheaply.
+		if id := reports[i].From; len(id) == len(from) && (id == "" || id[len(id)-1] == from[len(id)-1]) && id == from {
+			return i
+		}
+	}
+	return -1
+}
+
+func put(reports []Report, slot int, r *Report) []Report {
+	if slot == len(reports) {
+		return append(reports, *r)
+	}
+	reports[slot] = *r
+	return reports
 }

@@ -2,6 +2,7 @@ package trust
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -10,17 +11,24 @@ import (
 // Score rates subject from the ledger and from any further reports, which are
 // used this once and not kept. A peer rates itself by others' reports alone.
 func (l *Ledger) Score(subject peer.ID, now time.Duration, further ...Report) Score {
-	var buffer [MaxReports]Report
-	reports := l.AppendHeard(buffer[:0], subject, now)
+	if refused := func(r Report) bool { return r.Subject != subject || !l.admissible(&r) }; slices.ContainsFunc(further, refused) {
+		further = slices.DeleteFunc(slices.Clone(further), refused)
+	}
+	e := l.entries[subject]
+	if e == nil {
+		e = &entry{}
+	}
+	var buffer [maxRecent]Report
+	reports := appendAged(buffer[:0], e.heard, now)
 	for i := range further {
-		if r := &further[i]; r.Subject == subject && l.admissible(r) {
-			reports, _ = file(reports, r)
+		if slot := slotFor(reports, &further[i], maxRecent); slot >= 0 {
+			reports = put(reports, slot, &further[i])
 		}
 	}
 
 	score := Score{Global: len(reports) > 0, Observers: len(reports)}
 	var own Evidence
-	if e := l.entries[subject]; e != nil && e.firstHand {
+	if e.firstHand {
 		own = l.ownEvidence(e, now)
 		score.Observers++
 	}
@@ -35,7 +43,7 @@ func (l *Ledger) Score(subject peer.ID, now time.Duration, further ...Report) Sc
 	switch l.cfg.Model {
 	case Survival:
 		score.Departures, score.Hours = l.pool(own, reports)
-		score.Outages = poolOutages(&own, reports, score.Departures)
+		score.Outages = poolOutages(&own, score.Departures, e.heard, e.landmarks, further)
 		score.Risk = hazard(score.Departures, score.Hours)
 		score.Trust = math.Exp(-score.Risk)
 	case Share:

@@ -19,9 +19,6 @@ const (
 	// agreement is the factor by which a witness's risk may differ from the
 	// median witness's and still be counted.
 	agreement = 3.0
-	// lengthQuantile picks, among the witnesses' observed times, the longest
-	// that any reporter is believed to have watched.
-	lengthQuantile = 0.6
 	// ownWeight is how many reports of equal length one's own evidence weighs.
 	ownWeight = 2
 	// minWeight, in hours, gives a say to a witness that saw only a crash loop.
@@ -83,8 +80,8 @@ func (l *Ledger) pool(own Evidence, reports []Report) (departures, hours float64
 	}
 
 	slices.Sort(lengths)
-	longest := max(own.Hours, lengths[int(lengthQuantile*float64(len(lengths)-1))])
 	median := lengths[(len(lengths)-1)/2]
+	longest := max(own.Hours, median) // That any reporter is believed to have watched.
 	var total float64
 	for i := range witnesses {
 		w := &witnesses[i]

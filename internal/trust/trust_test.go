@@ -199,10 +199,26 @@ func TestFloodOfReportsIsBoundedAndSparesOwnEvidence(t *testing.T) {
 		r.Subject = peer.ID(fmt.Sprint("invented", i))
 		l.Absorb(r, now)
 	}
-	if peers, heard := len(l.Peers()), len(l.AppendHeard(nil, "x", now)); peers > 20 || heard != MaxReports {
+	if peers, heard := len(l.Peers()), len(l.AppendHeard(nil, "x", now)); peers > 20 || heard != maxRecent {
 		t.Errorf("the ledger holds %d peers and %d reports on one", peers, heard)
 	}
 	if l.Score("flapper", now).Failures != 3 {
 		t.Error("hearsay displaced first-hand evidence")
+	}
+}
+
+func TestOutageOutlivesItsReportButNoLongerSetsTrust(t *testing.T) {
+	l, next := NewLedger(Config{Self: "me"}), NewLedger(Config{Self: "next"})
+	witness := claim("witness", 1, 10)
+	witness.FailedAt[0] = 1234
+	l.Absorb(witness, 0)
+	for i := range 2 * MaxReports {
+		l.Absorb(claim(fmt.Sprint(i), 0, 10), time.Duration(i+1))
+	}
+	for _, r := range l.AppendHeard(nil, "x", time.Hour) {
+		next.Absorb(r, 0)
+	}
+	if s := next.Score("x", 0); s.Outages != (Outages{1234}) || s.Departures != 0 {
+		t.Errorf("after a hand-over: %+v", s)
 	}
 }
