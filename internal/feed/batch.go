@@ -241,6 +241,13 @@ func (b *Batch) Verify() error {
 	return nil
 }
 
+// Outline is the batch without its messages; its Raw is nil.
+func (b *Batch) Outline() *Batch {
+	outline := *b
+	outline.Raw, outline.attributes, outline.body = nil, nil, nil
+	return &outline
+}
+
 // Count is the number of messages.
 func (b *Batch) Count() int { return int(b.Last - b.First + 1) }
 

@@ -35,6 +35,7 @@ type Node struct {
 	replicator *replication.Replicator
 	topics     *topic.Service
 	server     *httpapi.Server
+	adoption   service
 }
 
 // New opens the data directory and binds the ports. Run must follow, to release them.
@@ -66,6 +67,9 @@ func New(cfg Config) (_ *Node, err error) {
 		return nil, err
 	}
 	n.registerMetrics(registry)
+	if n.adoption, err = n.prepareAdoption(); err != nil {
+		return nil, err
+	}
 	return n, n.restoreDrain()
 }
 
@@ -151,7 +155,7 @@ func (n *Node) Run(ctx context.Context) error {
 	// Each stage stops before those that it relies on.
 	err := runStages(ctx,
 		[]service{n.server.Run},
-		[]service{n.topics.Run, n.repair.Run, n.manageStorage},
+		[]service{n.topics.Run, n.repair.Run, n.manageStorage, n.adoption},
 		[]service{n.replicator.Run, n.directory.Run, n.reputation.Run, n.overlay.Run},
 		[]service{n.store.Run},
 	)

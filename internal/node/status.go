@@ -51,7 +51,7 @@ func (n *Node) censusShare() census.Totals {
 // Ready reports why this peer should get no traffic yet, or with synced why the next one must not be restarted.
 func (n *Node) Ready(synced bool) error {
 	select {
-	case <-n.directory.Synced():
+	case <-n.replicator.Ready():
 	default:
 		return api.Errorf(api.CodeUnavailable, "this peer is still joining the network; retry shortly")
 	}

@@ -84,8 +84,9 @@ func (t *replica) shortfall(purged map[feed.ID]uint64) shortfall {
 			lack.missing[id] = missing
 		}
 		extent := f.extent()
-		lapsed := extent.Expired.Subtract(extent.Available).RunEnd(1)
-		if f.local == nothingHeld && len(missing) == 0 && len(f.remote) > 0 || lapsed > max(f.local.Lapsed, f.local.Expired.RunEnd(1)) {
+		removed := extent.Expired.Subtract(extent.Available).Union(feed.Span(1, purged[id]))
+		lapsed := min(removed.RunEnd(1), extent.Expired.Last())
+		if f.local == nothingHeld && len(missing) == 0 && len(f.remote) > 0 || lapsed > max(f.local.Lapsed, f.local.Expired.Union(feed.Span(1, purged[id])).RunEnd(1)) {
 			lack.learn = append(lack.learn, feed.Holding{Header: f.header, ID: id, Lapsed: lapsed})
 		}
 	}

@@ -95,11 +95,6 @@ func (q *dutyQueue) finish(t *replica, next time.Duration) {
 }
 
 func (r *Replicator) tendTopics(ctx context.Context) {
-	// A directory that is only what was stored before a long absence must not be acted on.
-	select {
-	case <-r.Directory.Synced():
-	case <-ctx.Done():
-	}
 	for r.duties.wake.wait(ctx) {
 		for t := r.duties.take(); t != nil && ctx.Err() == nil; t = r.duties.take() {
 			r.duties.finish(t, r.tend(ctx, t))

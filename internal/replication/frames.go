@@ -18,8 +18,7 @@ import (
 )
 
 const (
-	// maxControlBytes bounds every message but a batch. The largest is the
-	// holdings of one topic, at about 150 bytes a feed.
+	// maxControlBytes bounds every message but a batch.
 	maxControlBytes = 16 << 20
 	streamBuffer    = 32 << 10
 )

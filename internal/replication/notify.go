@@ -21,7 +21,7 @@ import (
 const (
 	// newsDelay gathers changes, and lets a push or gossip arrive before the news of it.
 	newsDelay = 100 * time.Millisecond
-	// holdingsPerUpdate is where an update is cut between topics.
+	// holdingsPerUpdate is where an update is cut.
 	holdingsPerUpdate = 2000
 )
 
@@ -157,13 +157,14 @@ func (r *Replicator) sendNews(ctx context.Context, stream network.Stream, n *not
 		n.mu.Unlock()
 		update, holdings := &wire.WatchUpdate{}, 0
 		for t, sub := range dirty {
-			news := r.news(t, n, sub)
-			update.Topics, holdings = append(update.Topics, news), holdings+1+len(news.Holdings)
-			if holdings >= holdingsPerUpdate {
-				if err := sendControl(stream, update); err != nil {
-					return err
+			for _, news := range split(r.news(t, n, sub)) {
+				update.Topics, holdings = append(update.Topics, news), holdings+1+len(news.Holdings)
+				if holdings >= holdingsPerUpdate {
+					if err := sendControl(stream, update); err != nil {
+						return err
+					}
+					update, holdings = &wire.WatchUpdate{}, 0
 				}
-				update, holdings = &wire.WatchUpdate{}, 0
 			}
 		}
 		if update.Sync = sync; sync > 0 || len(update.Topics) > 0 {
@@ -196,6 +197,17 @@ func (r *Replicator) news(t *replica, n *notifier, sub *subscription) *wire.Watc
 		sub.digest, news.Record = topic.Digest, r.Directory.Record(t.name)
 	}
 	return news
+}
+
+// split cuts the news of a topic with many feeds into parts that fit an update.
+func split(news *wire.WatchNews) []*wire.WatchNews {
+	parts := []*wire.WatchNews{news}
+	for len(news.Holdings) > holdingsPerUpdate {
+		rest := &wire.WatchNews{Name: news.Name, Confirms: news.Confirms, Holdings: news.Holdings[holdingsPerUpdate:]}
+		news.Holdings, news.More = news.Holdings[:holdingsPerUpdate], true
+		parts, news = append(parts, rest), rest
+	}
+	return parts
 }
 
 // otherReaders picks live watchers for a new one to gossip with. The caller holds t.mu.

@@ -70,10 +70,7 @@ func (r *Replicator) handOver(ctx context.Context, t *replica, topic *directory.
 		return never
 	}
 	if !topic.Exists {
-		// Messages that a deletion had not seen survive it.
-		if _, err := r.Placer.Place(t.name); err != nil {
-			r.Logger.Debug("cannot place a topic that has messages here", "topic", t.name, "error", err)
-		}
+		r.place(t) // Messages that a deletion had not seen survive it.
 		return retryDelay
 	}
 	t.mu.Lock()

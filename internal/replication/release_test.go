@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/peerd-net/peerd/internal/feed"
+	"github.com/peerd-net/peerd/internal/wire"
 )
 
 func TestReleasableNeedsEnoughConfirmationsAndAtLeastOne(t *testing.T) {
@@ -40,7 +41,7 @@ func (p *trimmer) hold(held feed.Ranges) {
 
 func (p *trimmer) hear(from *trimmer, barrier bool) {
 	holding := *from.feeds[trimmed.ID()].local
-	p.setRemote(from.id, []feed.Holding{holding}, true, !barrier || !from.releasing, nil)
+	p.setRemote(from.id, []feed.Holding{holding}, &wire.WatchNews{Full: true, Confirms: !barrier || !from.releasing}, nil)
 }
 
 // trimAtRandom has every peer try to drop its copy, all believing the others

@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/peerd-net/peerd/internal/feed"
+	"github.com/peerd-net/peerd/internal/wire"
 )
 
 // replica is all that this peer knows of one topic's data, here and elsewhere.
@@ -41,10 +42,11 @@ type replica struct {
 
 // source is a watched member.
 type source struct {
-	peer     peer.ID
-	live     bool
-	answered bool
-	confirms bool
+	peer peer.ID
+	live bool
+	// started is set by the first part of its holdings, answered by the last.
+	started, answered bool
+	confirms          bool
 }
 
 // feedState is what is known of one feed.
@@ -179,14 +181,15 @@ func (t *replica) source(id peer.ID) *source {
 
 // setRemote takes in a watched member's news. It reports whether the member, while
 // it stayed an active keeper, lost messages that were not expired or purged.
-func (t *replica) setRemote(from peer.ID, holdings []feed.Holding, full, confirms bool, purged map[feed.ID]uint64) (lost bool) {
+func (t *replica) setRemote(from peer.ID, holdings []feed.Holding, news *wire.WatchNews, purged map[feed.ID]uint64) (lost bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	src := t.source(from)
-	if src == nil || !full && !src.answered {
+	if src == nil || !news.Full && !src.started {
 		return false
 	}
-	if full {
+	if news.Full {
+		src.started, src.answered = true, false
 		t.dropRemote(from)
 	}
 	for i := range holdings {
@@ -202,8 +205,8 @@ func (t *replica) setRemote(from peer.ID, holdings []feed.Holding, full, confirm
 		f.high, t.clock = max(f.high, h.High, h.Held.Last()), max(t.clock, h.Clock)
 		t.touch(f)
 	}
-	lost = lost && src.confirms && confirms
-	src.answered, src.confirms = true, confirms
+	lost = lost && src.confirms && news.Confirms
+	src.answered, src.confirms = src.answered || !news.More, news.Confirms
 	t.wakeViews()
 	return lost
 }
@@ -213,7 +216,7 @@ func (t *replica) forget(id peer.ID) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if src := t.source(id); src != nil {
-		src.answered, src.confirms = false, false
+		src.started, src.answered, src.confirms = false, false, false
 	}
 	t.dropRemote(id)
 	t.wakeViews()
@@ -251,5 +254,6 @@ func (f *feedState) extent() feed.Extent {
 		}
 		e.Expired = e.Expired.Union(h.expired).Union(feed.Span(1, h.lapsed))
 	}
+	e.High = max(e.High, e.Expired.Last())
 	return e
 }

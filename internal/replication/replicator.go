@@ -72,6 +72,7 @@ type Replicator struct {
 	serving *semaphore.Weighted
 	fetches singleflight.Group
 	pinsDue signal
+	ready   chan struct{}
 
 	repairBytes prometheus.Counter
 	rejected    prometheus.Counter
@@ -88,7 +89,7 @@ type Replicator struct {
 func New(cfg Config) *Replicator {
 	metrics := promauto.With(cfg.Metrics)
 	r := &Replicator{
-		Config: cfg, self: cfg.Overlay.ID(), tasks: newTasks(), duties: newDutyQueue(), pinsDue: newSignal(),
+		Config: cfg, self: cfg.Overlay.ID(), tasks: newTasks(), duties: newDutyQueue(), pinsDue: newSignal(), ready: make(chan struct{}),
 		inbound: semaphore.NewWeighted(inboundBytes), serving: semaphore.NewWeighted(concurrentFetches),
 		replicas: map[string]*replica{}, headers: map[feed.ID]*feed.Header{},
 		links: map[peer.ID]*link{}, sessions: map[peer.ID]*session{}, notifiers: map[peer.ID]*notifier{},
@@ -114,15 +115,41 @@ func New(cfg Config) *Replicator {
 
 // Run replicates until ctx ends. Every push has been answered when it returns.
 func (r *Replicator) Run(ctx context.Context) error {
-	for range dutyWorkers {
-		r.tasks.start(r.tendTopics)
-	}
 	r.tasks.start(r.keepPins)
-	r.tasks.start(r.spotCheck)
+	// A directory that is only what was stored before a long absence must not be acted on.
+	select {
+	case <-r.Directory.Synced():
+		r.placeUnlisted()
+		close(r.ready)
+		for range dutyWorkers {
+			r.tasks.start(r.tendTopics)
+		}
+		r.tasks.start(r.spotCheck)
+	case <-ctx.Done():
+	}
 	<-ctx.Done()
 	r.tasks.stop()
 	return nil
 }
+
+// placeUnlisted lists the topics that have messages here but lost their record to
+// damage or a crash, before any read can be told that they do not exist.
+func (r *Replicator) placeUnlisted() {
+	for _, t := range r.allReplicas() {
+		if topic := r.Directory.Topic(t.name); !topic.Exists && r.dropPurged(t, topic) == nil && t.holdsAny() {
+			r.place(t)
+		}
+	}
+}
+
+func (r *Replicator) place(t *replica) {
+	if _, err := r.Placer.Place(t.name); err != nil {
+		r.Logger.Debug("cannot place a topic that has messages here", "topic", t.name, "error", err)
+	}
+}
+
+// Ready is closed once the directory is synced and lists every topic held here.
+func (r *Replicator) Ready() <-chan struct{} { return r.ready }
 
 // Header returns the header of any feed that this peer has heard of.
 func (r *Replicator) Header(id feed.ID) (feed.Header, bool) {

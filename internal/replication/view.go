@@ -103,28 +103,21 @@ func (v *View) Coverage() Coverage {
 	t, self := v.replica, v.replica.owner.self
 	topic := t.owner.Directory.Topic(t.name)
 	coverage := Coverage{Reachable: len(topic.Members) == 0 || t.holdsAny()}
-	listed, answered := 0, 0
+	// Joiners count, since their copies count towards a 201, but they cannot vouch for history alone.
+	listed, answered, caughtUp := 0, 0, false
 	for _, member := range topic.Members {
 		heard := member.Peer == self || slices.Contains(v.fresh, member.Peer)
-		switch member.State {
-		case directory.Active:
+		coverage.Reachable = coverage.Reachable || heard && member.State != directory.Away
+		// A leaver still has its copy, but does not count against the rest once it is gone.
+		if member.State.Keeps() || member.State == directory.Leaving && heard {
 			listed++
-		case directory.Leaving:
-			if heard { // It still has its copy; once gone it does not count against the rest.
-				listed++
+			if heard {
+				answered++
+				caughtUp = caughtUp || member.State != directory.Joining
 			}
-		case directory.Joining, directory.Holding:
-			coverage.Reachable = coverage.Reachable || heard
-			continue
-		default:
-			continue
-		}
-		if heard {
-			answered++
 		}
 	}
-	coverage.Reachable = coverage.Reachable || answered > 0
-	coverage.Complete = answered >= Majority(listed)
+	coverage.Complete = caughtUp && answered >= Majority(listed)
 	return coverage
 }
 

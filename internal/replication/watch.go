@@ -221,7 +221,7 @@ func (r *Replicator) applyNews(s *session, news *wire.WatchNews) error {
 	if err := r.Directory.Absorb(news.Record); err != nil {
 		return err
 	}
-	if t.setRemote(s.peer, holdings, news.Full, news.Confirms, r.Directory.Topic(t.name).Purged) {
+	if t.setRemote(s.peer, holdings, news, r.Directory.Topic(t.name).Purged) {
 		r.defaulted(t, s.peer)
 	}
 	if s.introduce(news.Readers, r.self) {

@@ -3,6 +3,9 @@ package replication
 import (
 	"testing"
 	"testing/synctest"
+
+	"github.com/peerd-net/peerd/internal/feed"
+	"github.com/peerd-net/peerd/internal/wire"
 )
 
 func TestASyncOutlivesTheStreamThatWasAlreadyClosing(t *testing.T) {
@@ -27,4 +30,28 @@ func TestASyncOutlivesTheStreamThatWasAlreadyClosing(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestNewsOfManyFeedsArrivesInPartsAndCountsWhenWhole(t *testing.T) {
+	const feeds = 2*holdingsPerUpdate + 1
+	news := &wire.WatchNews{Name: "t", Full: true}
+	for i := range uint64(feeds) {
+		news.Holdings = append(news.Holdings, feed.Holding{Header: feed.Header{Topic: "t", Generation: i}}.Proto())
+	}
+	watcher := &replica{name: "t", owner: &Replicator{headers: map[feed.ID]*feed.Header{}}, watching: []source{{peer: "a"}}}
+	parts := split(news)
+	for _, part := range parts {
+		if watcher.source("a").answered {
+			t.Fatal("a part counted as the whole")
+		}
+		var holdings []feed.Holding
+		for _, encoded := range part.Holdings {
+			holding, _ := feed.HoldingFromProto(encoded)
+			holdings = append(holdings, holding)
+		}
+		watcher.setRemote("a", holdings, part, nil)
+	}
+	if len(parts) != 3 || len(watcher.feeds) != feeds || !watcher.source("a").answered {
+		t.Fatalf("%d parts brought %d feeds", len(parts), len(watcher.feeds))
+	}
 }

@@ -19,6 +19,10 @@ import (
 // ErrNotEmpty reports that Restore was given a directory that a peer has used.
 var ErrNotEmpty = errors.New("already holds a peer's data")
 
+// RestoredKey names a record in the Node space that Restore sets, for the peer
+// to delete once it has found keepers for the restored topics.
+const RestoredKey = "restored"
+
 // Restore fills an unused data directory from a backup, checking every checksum
 // and batch signature. The peer gets a new identity at its first start. If
 // Restore fails, the directory is as it was.
@@ -72,6 +76,7 @@ type restorer struct {
 
 func restoreFrames(ctx context.Context, frames *frameReader, into *Store) error {
 	r := restorer{loader{store: into}, map[feed.ID]feed.Ranges{}}
+	r.write.Records = []Record{{Space: Node, Key: []byte(RestoredKey), Value: []byte{1}}}
 	for ctx.Err() == nil {
 		kind, content, err := frames.frame()
 		switch {

@@ -12,6 +12,7 @@ import (
 	"github.com/peerd-net/peerd/api"
 	"github.com/peerd-net/peerd/internal/directory"
 	"github.com/peerd-net/peerd/internal/feed"
+	"github.com/peerd-net/peerd/internal/store"
 )
 
 const (
@@ -123,11 +124,7 @@ func (s *Service) position(ctx context.Context, c directory.Consumer) (*feed.Vec
 			for _, part := range tail.Messages(tail.First, tail.Last) {
 				cursor = append(cursor, part.Payload...)
 			}
-			// Only a namesake defined at the same moment with another pattern fails here.
-			if acked, err := feed.ParseCursor(string(cursor), c.Pattern); err == nil {
-				acked.Resolve(s.Replicator.Header)
-				position.Merge(acked)
-			}
+			s.mergeCursor(position, cursor, c)
 		}
 	}
 	return position, nil
@@ -151,7 +148,7 @@ func (s *Service) Ack(ctx context.Context, consumer, cursor string) (replicated 
 		acked.Merge(position)
 	}
 	publish := Publish{Topic: positionTopic(c)}
-	for part := range slices.Chunk([]byte(acked.Cursor(c.Pattern)), feed.MaxMessageBytes) {
+	for part := range slices.Chunk(s.supersede(c, acked), feed.MaxMessageBytes) {
 		publish.Messages = append(publish.Messages, feed.Message{Payload: part})
 	}
 	done := make(chan struct{})
@@ -162,6 +159,27 @@ func (s *Service) Ack(ctx context.Context, consumer, cursor string) (replicated 
 	s.Submit(publish)
 	<-done // Within the publish's own timeout.
 	return replicated, err
+}
+
+// supersede returns the cursor for this peer's next acknowledgement. Only a peer's
+// last one is read, so it has to cover the one before, even when that was handed
+// over to keepers that are now out of reach.
+func (s *Service) supersede(c directory.Consumer, acked *feed.Vector) []byte {
+	key := []byte(positionTopic(c))
+	if last, found, _ := s.Store.Get(store.Node, key); found {
+		s.mergeCursor(acked, last, c)
+	}
+	cursor := []byte(acked.Cursor(c.Pattern))
+	s.Store.Submit(store.Write{Records: []store.Record{{Space: store.Node, Key: key, Value: cursor}}}, nil)
+	return cursor
+}
+
+func (s *Service) mergeCursor(into *feed.Vector, cursor []byte, c directory.Consumer) {
+	// Only that of a namesake, defined at the same moment with another pattern, is refused.
+	if other, err := feed.ParseCursor(string(cursor), c.Pattern); err == nil {
+		other.Resolve(s.Replicator.Header)
+		into.Merge(other)
+	}
 }
 
 // Consumers lists every consumer with its position and lag.

@@ -6,6 +6,8 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -30,20 +32,32 @@ func (r *request) storeKey() []byte {
 	return append(topic[:12], r.Key...)
 }
 
-func (r *request) payloadHash() []byte {
+// contentHash covers each payload and its attributes, every part after its length.
+func (r *request) contentHash() []byte {
 	hash := sha256.New()
 	var length [4]byte
-	for _, m := range r.Messages {
-		binary.BigEndian.PutUint32(length[:], uint32(len(m.Payload)))
+	add := func(part []byte) {
+		binary.BigEndian.PutUint32(length[:], uint32(len(part)))
 		hash.Write(length[:])
-		hash.Write(m.Payload)
+		hash.Write(part)
+	}
+	for _, m := range r.Messages {
+		add(m.Payload)
+		add([]byte(m.ContentType))
+		if len(m.Meta) > 0 {
+			for _, key := range slices.Sorted(maps.Keys(m.Meta)) {
+				add([]byte(key))
+				add([]byte(m.Meta[key]))
+			}
+		}
+		add(nil) // No key is empty, so this ends the message.
 	}
 	return hash.Sum(nil)[:16]
 }
 
 // keyRecord is stored in the same transaction as the request's batch.
 func keyRecord(r *request) store.Record {
-	value := &wire.KeyedPublish{Feed: r.receipt.Feed[:], First: r.receipt.First, PayloadHash: r.payloadHash()}
+	value := &wire.KeyedPublish{Feed: r.receipt.Feed[:], First: r.receipt.First, ContentHash: r.contentHash()}
 	return store.Record{Space: store.Idempotency, Key: r.storeKey(), Value: wire.Marshal(value), TTL: keyLifetime}
 }
 
@@ -71,8 +85,8 @@ func (p *publisher) recall(r *request) (used bool, err error) {
 	if err := proto.Unmarshal(value, &first); err != nil {
 		return false, fmt.Errorf("read an idempotency key: %w", err)
 	}
-	if !bytes.Equal(first.PayloadHash, r.payloadHash()) {
-		return false, api.Errorf(api.CodeKeyReused, "this Idempotency-Key was used on %s with another body; give each message its own key", r.Topic)
+	if !bytes.Equal(first.ContentHash, r.contentHash()) {
+		return false, api.Errorf(api.CodeKeyReused, "this Idempotency-Key was used on %s with another body or metadata; give each message its own key", r.Topic)
 	}
 	r.receipt = Receipt{First: first.First, Count: len(r.Messages), Duplicate: true}
 	r.receipt.Feed, err = feed.IDFromBytes(first.Feed)

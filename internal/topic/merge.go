@@ -14,7 +14,8 @@ const (
 	loadRetry = 100 * time.Millisecond
 	// loadPatience multiplies the wait for a hole while a peer still claims to
 	// have it: a slow keeper is no reason for a gap.
-	loadPatience = 6
+	loadPatience   = 6
+	maxLoadedBytes = 4 << 20
 )
 
 type stepKind int
@@ -188,7 +189,7 @@ func (m *merge) next(now time.Time) step {
 		s, work := m.plan(l, now)
 		switch {
 		case !work:
-			l.active, l.queue, l.stuckSince = false, nil, time.Time{}
+			l.active, l.queue, l.stuckSince, l.retryAt = false, nil, time.Time{}, time.Time{}
 			m.active[i] = m.active[len(m.active)-1]
 			m.active = m.active[:len(m.active)-1]
 			i--
@@ -205,12 +206,11 @@ func (m *merge) next(now time.Time) step {
 	}
 	// With nothing ready and nothing to wait for, the dependencies form a cycle,
 	// which only a faulty publisher can cause. It must not stall the topic.
-	for _, s := range []step{ready, waiting} {
-		if s.kind != stepIdle {
-			return s
-		}
+	s := cmp.Or(ready, waiting, blocked)
+	if s.kind == stepDeliver && s.batch.Raw == nil {
+		s.kind = stepLoad
 	}
-	return blocked
+	return s
 }
 
 func (s step) precedes(other step) bool {
@@ -248,6 +248,9 @@ func (m *merge) plan(l *lane, now time.Time) (s step, work bool) {
 		return s, false
 	}
 	if m.vector.Undecided(l.ID) || !m.predecessorOut(l) {
+		if !l.Available.Contains(s.first) {
+			l.stick(s.first, now) // Or the waits of a chain of lost feeds would add up.
+		}
 		return step{}, true
 	}
 	if floor := m.purged[l.ID]; s.first <= floor {
@@ -295,14 +298,19 @@ func (m *merge) planHole(s step, now time.Time) step {
 	} else if next := l.Expired.Next(s.first); next > 0 {
 		s.last = min(s.last, next-1)
 	}
-	if l.stuckSince.IsZero() || s.first > l.stuckTarget {
-		l.stuckSince, l.stuckTarget = now, l.target
-	}
+	l.stick(s.first, now)
 	if s.until = l.stuckSince.Add(m.patience); now.Before(s.until) {
 		s.kind = stepWait
 	}
 	s.last = min(s.last, l.stuckTarget)
 	return s
+}
+
+// stick starts the wait for a hole at seq, unless one that covers it is running.
+func (l *lane) stick(seq uint64, now time.Time) {
+	if l.stuckSince.IsZero() || seq > l.stuckTarget {
+		l.stuckSince, l.stuckTarget = now, l.target
+	}
 }
 
 // supply answers a load step; no batches means that it failed.
@@ -312,12 +320,27 @@ func (m *merge) supply(s step, batches []*feed.Batch, now time.Time) {
 		if !l.retryAt.IsZero() || s.first <= l.stuckTarget && l.Available.RunEnd(s.first) >= l.stuckTarget {
 			l.stuckSince, l.retryAt = time.Time{}, time.Time{}
 		}
+		m.shed(l)
 		return
 	}
 	if l.retryAt.IsZero() {
 		l.stuckSince, l.stuckTarget = now, l.target
 	}
 	l.retryAt = now.Add(loadRetry)
+}
+
+// shed bounds what is loaded ahead. Past that, other lanes keep only the outline
+// of their next batch, which is enough to order it.
+func (m *merge) shed(keep *lane) {
+	loaded := 0
+	for _, l := range m.active {
+		for _, b := range l.queue {
+			loaded += len(b.Raw)
+		}
+		if loaded > maxLoadedBytes && l != keep && len(l.queue) > 0 && l.queue[0].Raw != nil {
+			l.queue = []*feed.Batch{l.queue[0].Outline()}
+		}
+	}
 }
 
 // commit moves the vector past a delivery or gap, and reports whether the

@@ -283,6 +283,34 @@ func TestCircularDependenciesDoNotStallTheTopic(t *testing.T) {
 	b.expect("1", "1")
 }
 
+func TestAChainOfLostFeedsIsWaitedForOnce(t *testing.T) {
+	w, b, a := &world{}, newBench(t), newAuthor(1)
+	for range 3 {
+		lost := w.publish(a, 1)
+		b.merge.update([]feed.Extent{{Header: lost.Header, ID: lost.Feed, High: 1}})
+		a.restart()
+	}
+	b.arrive(w.publish(a, 1))
+	b.expect()
+	b.now = b.now.Add(testPatience)
+	b.expect("unavailable 1-1", "unavailable 1-1", "unavailable 1-1", "4")
+}
+
+func TestLargeBatchesOfManyPublishersAreNotAllHeld(t *testing.T) {
+	b := newBench(t)
+	for n := range byte(12) {
+		a := newAuthor(n)
+		b.arrive(feed.Seal(a.key, feed.Draft{Header: a.header, First: 1, Clock: uint64(n), Messages: []feed.Message{{Payload: make([]byte, 1<<20)}}}))
+	}
+	for clock := range uint64(12) {
+		b.run(1)
+		whole := slices.DeleteFunc(slices.Clone(b.merge.active), func(l *lane) bool { return len(l.queue) == 0 || l.queue[0].Raw == nil })
+		if got := b.events[clock].batch; got.Clock != clock || got.Raw == nil || len(whole) > 5 {
+			t.Fatalf("delivery %d has clock %d, with %d batches held", clock, got.Clock, len(whole))
+		}
+	}
+}
+
 func TestSeekingByTimeLoadsFewBatches(t *testing.T) {
 	const total = 10_000_000
 	for _, since := range []int64{0, 1, 4_321_001, total, total + 1} {

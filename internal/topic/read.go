@@ -24,10 +24,11 @@ const (
 // read is one call of Read. Apart from the fields under mu it belongs to that goroutine.
 type read struct {
 	*Service
-	query  Query
-	vector *feed.Vector
-	out    *output
-	topics map[string]*topicRead
+	query   Query
+	vector  *feed.Vector
+	resumed bool
+	out     *output
+	topics  map[string]*topicRead
 	// waiting is the topics that are stuck until some time, or news.
 	waiting map[*topicRead]time.Time
 	extents []feed.Extent
@@ -78,8 +79,7 @@ func (s *Service) newRead(query Query) *read {
 // begin finds the topics and the starting position.
 func (r *read) begin(ctx context.Context) (complete bool, err error) {
 	r.awaitDirectory(ctx)
-	resumed, err := r.resume(ctx)
-	if err != nil {
+	if r.resumed, err = r.resume(ctx); err != nil {
 		return false, err
 	}
 	if r.query.Follow {
@@ -89,7 +89,7 @@ func (r *read) begin(ctx context.Context) (complete bool, err error) {
 	}
 	complete, unreachable := r.survey(ctx)
 	// A follower can wait for a copy, unless it is needed to find the start.
-	needsCopy := !r.query.Follow || !resumed && r.query.Since.Kind != StartAll
+	needsCopy := !r.query.Follow || !r.resumed && r.query.Since.Kind != StartAll
 	if !name.IsPattern(r.query.Pattern) {
 		if len(r.topics) == 0 && !r.query.Follow {
 			return false, errUnknownTopic(r.query.Pattern)
@@ -100,7 +100,7 @@ func (r *read) begin(ctx context.Context) (complete bool, err error) {
 	}
 	for _, t := range r.topics {
 		t.merge.frozen = !r.query.Follow
-		if !resumed {
+		if !r.resumed {
 			if err := t.seek(ctx, r.query.Since); err != nil {
 				return false, api.Errorf(api.CodeUnavailable, "cannot find where to start in %s: %v; retry", t.name, err)
 			}
@@ -226,7 +226,10 @@ func (r *read) takeDirty(spare []*topicRead) []*topicRead {
 	r.mu.Unlock()
 	for topic := range created {
 		if r.topics[topic] == nil && r.Directory.Topic(topic).Exists {
-			r.open(topic)
+			// A deleted topic's earlier life is no gap, unless a cursor was owed it.
+			if t := r.open(topic); !r.resumed {
+				t.merge.quietPurged = r.Directory.Topic(topic).Purged
+			}
 		}
 	}
 	r.mu.Lock()

@@ -99,14 +99,14 @@ func (s *Service) Publishing() bool { return s.publisher.admitted.Load() > 0 }
 
 func (s *Service) awaitDirectory(ctx context.Context) {
 	select {
-	case <-s.Directory.Synced():
+	case <-s.Replicator.Ready():
 		return
 	default:
 	}
 	ctx, cancel := context.WithTimeout(ctx, syncPatience)
 	defer cancel()
 	select {
-	case <-s.Directory.Synced():
+	case <-s.Replicator.Ready():
 	case <-ctx.Done():
 	}
 }

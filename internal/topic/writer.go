@@ -87,7 +87,7 @@ func (w *writer) prepare(ctx context.Context) bool {
 	}
 	topic := w.Directory.Topic(w.topic)
 	select {
-	case <-w.Directory.Synced():
+	case <-w.Replicator.Ready():
 		if len(topic.Members) == 0 || topic.State(w.self).Keeps() || w.Replicator.Informed(w.topic) {
 			return false
 		}

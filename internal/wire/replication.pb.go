@@ -424,7 +424,7 @@ func (x *WatchUpdate) GetSync() uint64 {
 type WatchNews struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// The holdings are all there are, not only those that changed.
+	// The holdings start afresh, instead of listing what changed.
 	Full     bool           `protobuf:"varint,2,opt,name=full,proto3" json:"full,omitempty"`
 	Holdings []*FeedHolding `protobuf:"bytes,3,rep,name=holdings,proto3" json:"holdings,omitempty"`
 	// The sender is an active keeper and is giving nothing up.
@@ -432,7 +432,9 @@ type WatchNews struct {
 	// Set when it differs from the watcher's.
 	Record *Signed `protobuf:"bytes,5,opt,name=record,proto3" json:"record,omitempty"`
 	// Other live watchers, with whom to form a gossip mesh.
-	Readers       [][]byte `protobuf:"bytes,6,rep,name=readers,proto3" json:"readers,omitempty"`
+	Readers [][]byte `protobuf:"bytes,6,rep,name=readers,proto3" json:"readers,omitempty"`
+	// Further holdings follow in the next news of this topic.
+	More          bool `protobuf:"varint,7,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -509,6 +511,13 @@ func (x *WatchNews) GetReaders() [][]byte {
 	return nil
 }
 
+func (x *WatchNews) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
 var File_replication_proto protoreflect.FileDescriptor
 
 const file_replication_proto_rawDesc = "" +
@@ -543,14 +552,15 @@ const file_replication_proto_rawDesc = "" +
 	"\x06digest\x18\x04 \x01(\x06R\x06digest\"N\n" +
 	"\vWatchUpdate\x12+\n" +
 	"\x06topics\x18\x01 \x03(\v2\x13.peerd.v1.WatchNewsR\x06topics\x12\x12\n" +
-	"\x04sync\x18\x02 \x01(\x04R\x04sync\"\xc6\x01\n" +
+	"\x04sync\x18\x02 \x01(\x04R\x04sync\"\xda\x01\n" +
 	"\tWatchNews\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04full\x18\x02 \x01(\bR\x04full\x121\n" +
 	"\bholdings\x18\x03 \x03(\v2\x15.peerd.v1.FeedHoldingR\bholdings\x12\x1a\n" +
 	"\bconfirms\x18\x04 \x01(\bR\bconfirms\x12(\n" +
 	"\x06record\x18\x05 \x01(\v2\x10.peerd.v1.SignedR\x06record\x12\x18\n" +
-	"\areaders\x18\x06 \x03(\fR\areadersB*Z(github.com/peerd-net/peerd/internal/wireb\x06proto3"
+	"\areaders\x18\x06 \x03(\fR\areaders\x12\x12\n" +
+	"\x04more\x18\a \x01(\bR\x04moreB*Z(github.com/peerd-net/peerd/internal/wireb\x06proto3"
 
 var (
 	file_replication_proto_rawDescOnce sync.Once

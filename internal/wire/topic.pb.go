@@ -26,8 +26,8 @@ type KeyedPublish struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Feed  []byte                 `protobuf:"bytes,1,opt,name=feed,proto3" json:"feed,omitempty"`
 	First uint64                 `protobuf:"varint,2,opt,name=first,proto3" json:"first,omitempty"`
-	// The first 16 bytes of the SHA-256 of the payloads, each after its length.
-	PayloadHash   []byte `protobuf:"bytes,3,opt,name=payload_hash,json=payloadHash,proto3" json:"payload_hash,omitempty"`
+	// The first 16 bytes of the SHA-256 of the messages.
+	ContentHash   []byte `protobuf:"bytes,3,opt,name=content_hash,json=contentHash,proto3" json:"content_hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -76,9 +76,9 @@ func (x *KeyedPublish) GetFirst() uint64 {
 	return 0
 }
 
-func (x *KeyedPublish) GetPayloadHash() []byte {
+func (x *KeyedPublish) GetContentHash() []byte {
 	if x != nil {
-		return x.PayloadHash
+		return x.ContentHash
 	}
 	return nil
 }
@@ -91,7 +91,7 @@ const file_topic_proto_rawDesc = "" +
 	"\fKeyedPublish\x12\x12\n" +
 	"\x04feed\x18\x01 \x01(\fR\x04feed\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\x04R\x05first\x12!\n" +
-	"\fpayload_hash\x18\x03 \x01(\fR\vpayloadHashB*Z(github.com/peerd-net/peerd/internal/wireb\x06proto3"
+	"\fcontent_hash\x18\x03 \x01(\fR\vcontentHashB*Z(github.com/peerd-net/peerd/internal/wireb\x06proto3"
 
 var (
 	file_topic_proto_rawDescOnce sync.Once

@@ -121,11 +121,12 @@ func TestAuditLog(t *testing.T) {
 	if listing := keepers[0].Output(nil, "backup", backup); !strings.Contains(listing, "audit") {
 		t.Fatalf("the backup lists %q", listing)
 	}
-	empty := cluster.New(t, "--repair-delay=2s")
+	empty := cluster.New(t)
 	restored := empty.Add()
 	restored.Output(nil, "restore", backup, "--data", restored.Data)
 	restored.Start()
 	checkAudit(t, restored, auditors)
+	restored.Output(nil, "sub", "**", "--no-follow") // Fails unless the read is complete.
 	newcomers := empty.Start(2)
 	empty.AwaitCopies(newcomers[0], "audit", 3)
 	restored.Kill()

@@ -38,6 +38,9 @@ func TestAKeySurvivesRacesACrashAndTheHandOver(t *testing.T) {
 	if _, err := p.TryPublish(t.Context(), "pay", "", []byte("other"), "Idempotency-Key", "k"); !errors.Is(err, api.CodeKeyReused) {
 		t.Fatalf("another body: %v", err)
 	}
+	if _, err := p.TryPublish(t.Context(), "pay", "", []byte("once"), "Idempotency-Key", "k", "Peerd-Meta-To", "b"); !errors.Is(err, api.CodeKeyReused) {
+		t.Fatalf("other metadata: %v", err)
+	}
 	same(t, "stored", p.Read("pay", "").Payloads(), "once")
 }
 

@@ -49,6 +49,21 @@ func TestPatternsAndStartingPoints(t *testing.T) {
 	call(t, edge, http.StatusServiceUnavailable, http.MethodGet, "/v1/topics/気温.大阪/messages", "")
 }
 
+func TestAnIsolatedPeerCannotMoveAConsumerBack(t *testing.T) {
+	c := cluster.New(t)
+	keeper, edge := c.Start(1)[0], c.Start(1, "--no-keep")[0]
+	keeper.Publish("t", "a", "b", "c")
+	early, late := edge.Read("t", "consumer=c&limit=1").Cursor, edge.Read("t", "consumer=c&limit=2").Cursor
+	call(t, edge, http.StatusAccepted, http.MethodPost, "/v1/consumers/c/ack", fmt.Sprintf(`{"cursor":%q}`, late))
+	awaitEmpty(t, edge)
+	keeper.Kill()
+	edge.Restart()
+	call(t, edge, http.StatusAccepted, http.MethodPost, "/v1/consumers/c/ack", fmt.Sprintf(`{"cursor":%q}`, early))
+	keeper.Start()
+	awaitEmpty(t, edge)
+	same(t, "the rest", keeper.Read("t", "consumer=c").Payloads(), "c")
+}
+
 func TestAConsumerOutlivesItsPeer(t *testing.T) {
 	c := cluster.New(t)
 	peers := c.Start(4)

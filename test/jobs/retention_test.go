@@ -38,8 +38,12 @@ func TestNothingPurgedOrDeletedComesBack(t *testing.T) {
 		awaitEmpty(t, p)
 		call(t, p, http.StatusNotFound, http.MethodGet, "/v1/topics/deleted/messages", "")
 	}
+	follower := stale.Open("deleted", "follow=true")
 	peers[0].PublishReplicated("purged", "new")
 	peers[0].PublishReplicated("deleted", "again")
+	if event, err := follower.TryNext(); err != nil || event.Text != "again" {
+		t.Fatalf("a follower of the deleted topic got %+v, %v", event, err)
+	}
 	for _, p := range peers {
 		if fresh := p.Read("**", ""); len(fresh.Messages) != 2 || len(fresh.Gaps) > 0 {
 			t.Fatalf("a new read on %s: %+v", p, fresh)
@@ -60,16 +64,24 @@ func TestOldMessagesExpire(t *testing.T) {
 		awaitEmpty(t, p)
 	}
 	expectGap(t, peers[2].Read("short.lived", "cursor="+behind), "expired")
+
+	heir := c.Start(1)[0]
+	for _, p := range peers {
+		p.Output(nil, "drain", "--timeout", "40s")
+		p.Stop()
+	}
+	heir.Restart()
+	expectGap(t, heir.Read("short.lived", "cursor="+behind), "expired")
 }
 
 func TestDiskUseStaysLevelUnderMaxBytes(t *testing.T) {
-	const limit, constant = 16 * mebibyte, 2 * mebibyte
+	const limit, constant = 8 * mebibyte, 2 * mebibyte
 	c := cluster.New(t)
 	keepers, edge := c.Start(2), c.Start(1, "--no-keep")[0]
 	edge.Configure("ring", fmt.Sprintf(`{"replicas":2,"max_bytes":%d}`, limit))
 	payload := bytes.Repeat([]byte("x"), mebibyte/4)
-	for round := range 4 {
-		for range 5 * limit / len(payload) {
+	for round := range 2 {
+		for range 10 * limit / len(payload) {
 			if _, err := edge.TryPublish(t.Context(), "ring", "", payload); err != nil {
 				t.Fatal(err)
 			}
