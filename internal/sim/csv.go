@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"golang.org/x/text/unicode/norm"
 
@@ -59,6 +60,7 @@ func ReadTrace(r io.Reader) (*Trace, error) {
 	if len(text) > maxTraceBytes {
 		return nil, fmt.Errorf("the trace is larger than %d MiB: take fewer peers or a shorter time", maxTraceBytes>>20)
 	}
+	text = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)))
 	columns, err := findHeader(text)
 	if err != nil {
 		return nil, err
@@ -138,9 +140,9 @@ func (t *traceTable) add(row []string) error {
 	if _, repeated := headerIn(row); repeated {
 		return nil
 	}
-	name := norm.NFC.String(strings.TrimSpace(row[t.peer]))
-	if name == "" {
-		return errors.New("the peer is empty: give a number or a name on every row")
+	name, err := peerName(row[t.peer])
+	if err != nil {
+		return err
 	}
 	up, err := t.seconds("up", row[t.up])
 	if err != nil {
@@ -160,6 +162,21 @@ func (t *traceTable) add(row []string) error {
 		return fmt.Errorf("the trace has more than %d peers: take a sample of them", maxTracePeers)
 	}
 	return nil
+}
+
+// peerName compares names as host names are: whatever their letter case, and
+// with or without a final dot.
+func peerName(cell string) (string, error) {
+	name := strings.TrimSuffix(strings.ToLower(strings.TrimSpace(norm.NFKC.String(cell))), ".")
+	switch {
+	case name == "":
+		return "", errors.New("the peer is empty: give a number or a name on every row")
+	case strings.ContainsFunc(name, unicode.IsControl):
+		return "", fmt.Errorf("the peer %.40q has a control character in its name: remove it", cell)
+	case slices.Contains([]string{"total", "totals", "grand total", "sum"}, strings.TrimSuffix(name, ":")):
+		return "", fmt.Errorf("%q looks like a row of sums: delete the row, or rename the peer", cell)
+	}
+	return name, nil
 }
 
 func (t *traceTable) seconds(column, cell string) (float64, error) {

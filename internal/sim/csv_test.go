@@ -19,6 +19,7 @@ func TestReadTraceTakesFilesAsPeopleSaveThem(t *testing.T) {
 	for name, text := range map[string]string{
 		"plain":        plainTrace,
 		"Windows":      "\ufeff" + strings.ReplaceAll(plainTrace, "\n", "\r\n"),
+		"host names":   "peer,up,down\ra,0,60\rA.,120,180\rb,60,180\r",
 		"UTF-16":       utf16,
 		"tabs":         strings.ReplaceAll(plainTrace, ",", "\t"),
 		"spreadsheet":  "Fleet, May\n;;\nNote;Down; PEER ;Up\n;60;\"a;1\";0\n;;;\nx;180;\"a;1\";120\n;180;b;60",
@@ -39,6 +40,8 @@ func TestReadTraceNamesTheLineAndTheCause(t *testing.T) {
 		"a,0,60\n":                          "no header",
 		"peer,up,down\n":                    "no time online",
 		plainTrace + "\nc,5\n":              "line 6: the row has 2",
+		plainTrace + "Total,180,420\n":      `line 5: "Total" looks like a row of sums`,
+		plainTrace + "a\x00,0,5\n":          "control character",
 		plainTrace + ",0,5\n":               "line 5: the peer is empty",
 		plainTrace + "c,9,5\n":              `line 5: down "5" is before up "9"`,
 		plainTrace + "c,NaN,5\n":            `line 5: up is "NaN"`,
