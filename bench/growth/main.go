@@ -36,7 +36,7 @@ const (
 
 type options struct {
 	Measurements []string      `arg:"" optional:"" name:"measurement" enum:"${measurements}" help:"Any of ${enum} (default: all)."`
-	Scale        float64       `default:"1" help:"Multiply the sizes by this, from 0.001 to 1."`
+	Scale        float64       `default:"1" help:"Multiply the sizes by this, from 0.01 to 1."`
 	Idle         time.Duration `default:"15s" help:"How long idle peers are watched, after half as long to settle."`
 	PeerFlag     []string      `sep:"none" placeholder:"FLAG" help:"A flag for every peer, such as --peer-flag=--repair-delay=5s; repeatable."`
 	Binary       string        `type:"existingfile" placeholder:"FILE" help:"The peerd to measure (default: built from this checkout)."`
@@ -45,8 +45,8 @@ type options struct {
 }
 
 func (o options) Validate() error {
-	if !(o.Scale >= 0.001 && o.Scale <= 1) || o.Idle < time.Second {
-		return errors.New("--scale must be from 0.001 to 1, and --idle at least 1s")
+	if !(o.Scale >= 0.01 && o.Scale <= 1) || o.Idle < time.Second {
+		return errors.New("--scale must be from 0.01 to 1, and --idle at least 1s")
 	}
 	return nil
 }

@@ -26,8 +26,8 @@ const (
 
 // measurePeers gives a network as many topics as peers, so that a peer's share is the same at each size.
 func measurePeers(ctx context.Context, opts options, t *table) error {
-	for _, size := range opts.sizes(usualPeers) {
-		size = max(size, fewestPeers)
+	for i, size := range opts.sizes(usualPeers) {
+		size = max(size, (i+1)*fewestPeers)
 		t.begin("%d peers", size)
 		err := withNetwork(ctx, opts, size, func(n *network) error {
 			for i, p := range n.peers {

@@ -13,37 +13,77 @@ const (
 	usualMessages = 1_000_000
 	usualMissed   = 10_000
 	seekRepeats   = 101
-	restartRounds = 3
+	laterRestarts = 9
 )
 
-// measureSeeks times what must not scan a topic, on three peers with a warm page cache.
+// A longTopic is a network of three peers with one topic.
+type longTopic struct {
+	*network
+	series
+	seeks []seek
+}
+
+// measureSeeks times what must not scan a topic, with a warm page cache. Each
+// size has its own network, and they take turns, so that noise falls on both alike.
 func measureSeeks(ctx context.Context, opts options, t *table) error {
-	return withNetwork(ctx, opts, replicas, func(n *network) error {
-		s := &series{via: n.peers[0], topic: "long"}
-		for _, size := range opts.sizes(usualMessages) {
-			t.begin("%d messages", size)
-			seeks, err := fillWithSeeks(ctx, s, size)
-			if err != nil {
-				return err
-			}
-			if err := n.addStartUp(ctx, t); err != nil {
-				return err
-			}
-			for _, k := range seeks {
-				took, err := k.median(ctx, n.peers[1], s)
+	return withNetwork(ctx, opts, replicas, func(usual *network) error {
+		return withNetwork(ctx, opts, replicas, func(large *network) error {
+			return compareSeeks(ctx, t, []*longTopic{{network: usual}, {network: large}}, opts)
+		})
+	})
+}
+
+func compareSeeks(ctx context.Context, t *table, both []*longTopic, opts options) (err error) {
+	for i, size := range opts.sizes(usualMessages) {
+		t.begin("%d messages", size)
+		l := both[i]
+		l.series = series{via: l.peers[0], topic: "long"}
+		if l.seeks, err = fillWithSeeks(ctx, &l.series, size); err != nil {
+			return err
+		}
+	}
+	// inTurns adds the median of each size's times.
+	inTurns := func(name string, repeats int, timed func(l *longTopic, repeat int) (time.Duration, error)) error {
+		times := make([][]time.Duration, len(both))
+		for repeat := range repeats {
+			for i, l := range both {
+				took, err := timed(l, repeat)
 				if err != nil {
-					return fmt.Errorf("%s: %w", k.name, err)
+					return fmt.Errorf("%s: %w", name, err)
 				}
-				t.addTime(k.name+", median", took)
-			}
-			for _, missed := range opts.sizes(usualMissed) {
-				if err := n.addCatchUp(ctx, t, s, missed); err != nil {
-					return err
-				}
+				times[i] = append(times[i], took)
 			}
 		}
-		return readBack(ctx, n.peers[2], s.topic, s.count)
-	})
+		for _, each := range times {
+			t.addTime(name+", median", percentile(each, 50))
+		}
+		return nil
+	}
+	startUp := func(l *longTopic, repeat int) (time.Duration, error) {
+		return l.timeStartUp(ctx, l.peers[repeat%replicas])
+	}
+	if err := inTurns("start-up after a kill that follows the load", replicas, startUp); err != nil {
+		return err
+	}
+	if err := inTurns("start-up after a later kill", laterRestarts, startUp); err != nil {
+		return err
+	}
+	for i, k := range both[0].seeks {
+		if err := inTurns(k.name, seekRepeats, func(l *longTopic, _ int) (time.Duration, error) { return l.timeSeek(ctx, l.seeks[i]) }); err != nil {
+			return err
+		}
+	}
+	for _, l := range both {
+		for _, missed := range opts.sizes(usualMissed) {
+			if err := l.addCatchUp(ctx, t, &l.series, missed); err != nil {
+				return err
+			}
+		}
+		if err := readBack(ctx, l.peers[2], l.topic, l.count); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // A seek is a way to start reading, and the message that must come first.
@@ -88,44 +128,34 @@ func fillWithSeeks(ctx context.Context, s *series, size int) ([]seek, error) {
 	}, nil
 }
 
-// median times reads of one message.
-func (k seek) median(ctx context.Context, p *launch.Peer, s *series) (time.Duration, error) {
+// timeSeek times a read of one message.
+func (l *longTopic) timeSeek(ctx context.Context, k seek) (time.Duration, error) {
 	k.from.Limit = 1
-	var times []time.Duration
-	for range seekRepeats {
-		began, got := time.Now(), -1
-		for message, err := range p.Client.Messages(ctx, s.topic, k.from) {
-			if err == nil {
-				got, err = numberOf(message.Payload, s.count)
-			}
-			if err != nil {
-				return 0, err
-			}
+	began, got := time.Now(), -1
+	for message, err := range l.peers[1].Client.Messages(ctx, l.topic, k.from) {
+		if err == nil {
+			got, err = numberOf(message.Payload, l.count)
 		}
-		times = append(times, time.Since(began))
-		if got != k.first {
-			return 0, fmt.Errorf("read message %d where %d was due", got, k.first)
+		if err != nil {
+			return 0, err
 		}
 	}
-	return percentile(times, 50), nil
+	if got != k.first {
+		return 0, fmt.Errorf("read message %d where %d was due", got, k.first)
+	}
+	return time.Since(began), nil
 }
 
-// addStartUp kills and starts each peer in turn. The first round has the load to recover.
-func (n *network) addStartUp(ctx context.Context, t *table) error {
-	var times []time.Duration
-	for i := range restartRounds * len(n.peers) {
-		if err := n.awaitCopies(ctx, 1); err != nil {
-			return err
-		}
-		took, err := restart(ctx, n.peers[i%len(n.peers)])
-		if err != nil {
-			return err
-		}
-		times = append(times, took)
+// timeStartUp restarts a peer that is caught up, and leaves it so.
+func (l *longTopic) timeStartUp(ctx context.Context, p *launch.Peer) (time.Duration, error) {
+	if err := l.awaitCopies(ctx, 1); err != nil {
+		return 0, err
 	}
-	t.addTime("start-up after a kill that follows the load, median", percentile(times[:len(n.peers)], 50))
-	t.addTime("start-up after a later kill, median", percentile(times[len(n.peers):], 50))
-	return n.awaitCopies(ctx, 1)
+	took, err := restart(ctx, p)
+	if err != nil {
+		return 0, err
+	}
+	return took, l.awaitCopies(ctx, 1)
 }
 
 // addCatchUp lets a keeper miss some messages, and measures from its start until it stores as much as the publisher.

@@ -19,7 +19,7 @@ func measureTopics(ctx context.Context, opts options, t *table) error {
 		name := func(i int) string { return fmt.Sprintf("sensor.%d", i) }
 		for _, size := range opts.sizes(usualTopics) {
 			t.begin("%d topics", size)
-			timed := min(timedTopics, size-topics)
+			timed := min(timedTopics, (size-topics)/2)
 			untimed, began := size-topics-timed, time.Now()
 			err := inParallel(ctx, untimed, topicCreators, func(ctx context.Context, i int) error {
 				_, err := publish(ctx, n.peers[i%replicas], name(topics+i), messages+i, 1)
