@@ -20,6 +20,8 @@ const (
 	messagesPerTopic = 1000
 	liveMessages     = 100
 	liveInterval     = 100 * time.Millisecond
+	// joinTime lets news of the joiners die down, and the connections that only joining needed close.
+	joinTime = 15 * time.Second
 	// meshTime lets gossipsub graft the readers, which it does once a second.
 	meshTime = 3 * time.Second
 )
@@ -36,6 +38,9 @@ func measurePeers(ctx context.Context, opts options, t *table) error {
 				}
 			}
 			if err := n.awaitCopies(ctx, size); err != nil {
+				return err
+			}
+			if err := pause(ctx, joinTime); err != nil {
 				return err
 			}
 			for _, add := range []func(context.Context, *table) error{n.addIdleCosts, n.addLinks, n.addDelivery, n.addRestoration} {
