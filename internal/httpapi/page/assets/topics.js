@@ -40,7 +40,7 @@ export async function refreshTopics() {
 }
 
 function drawTopic(topic) {
-  const copies = topic.keepers.filter((keeper) => keeper.online && keeper.in_sync).length;
+  const copies = topic.keepers.filter((keeper) => keeper.online && keeper.state === "active").length;
   return html("div", { class: "row topic", "data-key": topic.name },
     html("div", {},
       label(topic.name, "name"), " ", topic.at_risk && html("span", { class: "chip bad" }, "at risk"),
