@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -103,6 +104,8 @@ func (cmd *simCmd) load() (*sim.Trace, string, error) {
 
 // simulate runs the experiment, with its progress on a terminal.
 func simulate(ctx context.Context, c *console, trace *sim.Trace, cfg sim.Config) ([]sim.Result, error) {
+	// Ten thousand ledgers are a large heap to let double between collections.
+	defer debug.SetGCPercent(debug.SetGCPercent(60))
 	if terminal.Is(c.err) {
 		cfg.Progress = func(done, total int) { fmt.Fprintf(c.err, "\rsimulating: %d of %d runs done", done, total) }
 		cfg.Progress(0, len(cfg.Policies)*cfg.Seeds)

@@ -97,6 +97,10 @@ func (l *Ledger) Absorb(r Report, now time.Duration) bool {
 	case slot < len(e.heard) && e.heard[slot].From != r.From:
 		e.keepLandmark(&e.heard[slot])
 	}
+	if len(e.heard) == cap(e.heard) && len(e.heard) >= maxRecent/5 && len(e.heard) < maxRecent {
+		// Left to append, the slice would outgrow its limit by more than half.
+		e.heard = append(make([]Report, 0, maxRecent), e.heard...)
+	}
 	e.heard = put(e.heard, slot, &r)
 	return true
 }
