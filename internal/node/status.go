@@ -20,7 +20,7 @@ func (n *Node) Status() api.Status {
 		ID: n.overlay.ID().String(), Name: n.cfg.Name, Version: n.cfg.Version, Addresses: n.overlay.Addresses(),
 		Neighbors: len(n.overlay.Neighbors()), StoredBytes: usage.Stored, UnreplicatedBytes: n.replicator.Exposure().Bytes,
 		Zone: n.cfg.Zone, Tags: n.cfg.Tags, NoKeep: n.cfg.NoKeep, TrustModel: n.cfg.TrustModel, Draining: n.draining.Load(),
-		DiskBytes: usage.Disk, FreeBytes: usage.Free, KeptTopics: n.replicator.Load().Kept, TopicsAtRisk: atRisk,
+		DiskBytes: usage.Disk, FreeBytes: usage.Free, KeptTopics: n.replicator.Kept(), TopicsAtRisk: atRisk,
 		UptimeSeconds: time.Since(n.started).Seconds(),
 	}
 }
@@ -78,7 +78,7 @@ func (n *Node) registerMetrics(registry *prometheus.Registry) {
 			}
 			return 0
 		})
-	gauge("peerd_kept_topics", "Topics that this peer keeps.", func() float64 { return float64(n.replicator.Load().Kept) })
+	gauge("peerd_kept_topics", "Topics that this peer keeps.", func() float64 { return float64(n.replicator.Kept()) })
 	promauto.With(registry).NewGauge(prometheus.GaugeOpts{
 		Name: "peerd_build_info", Help: "Always 1, labelled with the version.", ConstLabels: prometheus.Labels{"version": n.cfg.Version},
 	}).Set(1)

@@ -42,7 +42,7 @@ func (n *Node) manageStorage(ctx context.Context) error {
 func (n *Node) advertiseLoad() {
 	usage := n.store.Usage()
 	room := max(0, usage.Free-(usage.Stored+usage.Free)/shedBelow)
-	n.overlay.SetLoad(room, n.replicator.Load().Kept, n.draining.Load())
+	n.overlay.SetLoad(room, n.replicator.Kept(), n.draining.Load())
 }
 
 // Drain starts handing everything over. It lasts across restarts.
@@ -84,17 +84,17 @@ func (n *Node) setDraining(draining bool) {
 func (n *Node) DrainState() api.Drain {
 	// In this order, a publish is seen either as unanswered or as held.
 	publishing := n.topics.Publishing()
-	load := n.replicator.Load()
-	state := api.Drain{Draining: n.draining.Load(), Topics: load.Involved, Bytes: load.Bytes}
+	topics, bytes := n.replicator.Involvement()
+	state := api.Drain{Draining: n.draining.Load(), Topics: topics, Bytes: bytes}
 	switch {
 	case !state.Draining:
 		state.Detail = "this peer is not draining"
-	case !publishing && load.Involved == 0:
+	case !publishing && topics == 0:
 		state.Safe, state.Detail = true, "everything is handed over; this peer can be stopped and wiped"
 	case len(n.overlay.Neighbors()) == 0:
 		state.Detail = "no other peer can be reached to take over; start one, or mend the network"
 	default:
-		state.Detail = fmt.Sprintf("waiting for other keepers to confirm %d topics", load.Involved)
+		state.Detail = fmt.Sprintf("waiting for other keepers to confirm %d topics", topics)
 	}
 	return state
 }

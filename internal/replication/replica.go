@@ -37,7 +37,7 @@ type replica struct {
 	// stranded reports that a push failed, so the keepers have to fetch.
 	stranded bool
 	caughtUp bool
-	exposure Exposure
+	kept     bool
 }
 
 // source is a watched member.

@@ -10,6 +10,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -72,6 +73,7 @@ type Replicator struct {
 	serving *semaphore.Weighted
 	fetches singleflight.Group
 	pinsDue signal
+	kept    atomic.Int64
 	ready   chan struct{}
 
 	repairBytes prometheus.Counter
@@ -79,6 +81,7 @@ type Replicator struct {
 
 	mu        sync.RWMutex
 	replicas  map[string]*replica
+	exposed   map[*replica]Exposure
 	headers   map[feed.ID]*feed.Header
 	links     map[peer.ID]*link
 	sessions  map[peer.ID]*session
@@ -91,7 +94,7 @@ func New(cfg Config) *Replicator {
 	r := &Replicator{
 		Config: cfg, self: cfg.Overlay.ID(), tasks: newTasks(), duties: newDutyQueue(), pinsDue: newSignal(), ready: make(chan struct{}),
 		inbound: semaphore.NewWeighted(inboundBytes), serving: semaphore.NewWeighted(concurrentFetches),
-		replicas: map[string]*replica{}, headers: map[feed.ID]*feed.Header{},
+		replicas: map[string]*replica{}, exposed: map[*replica]Exposure{}, headers: map[feed.ID]*feed.Header{},
 		links: map[peer.ID]*link{}, sessions: map[peer.ID]*session{}, notifiers: map[peer.ID]*notifier{},
 		repairBytes: metrics.NewCounter(prometheus.CounterOpts{
 			Name: "peerd_repair_bytes_total", Help: "Bytes that this peer fetched to make or complete its copies.",
@@ -206,6 +209,7 @@ func (r *Replicator) topicChanged(name string) {
 		}
 		t = r.replica(name)
 	}
+	r.countKept(t)
 	t.announce()
 	r.duties.schedule(t, 0)
 }

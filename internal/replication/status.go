@@ -35,7 +35,7 @@ func (r *Replicator) measureExposure(t *replica) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.exposure = Exposure{}
+	var exposure Exposure
 	for _, f := range t.feeds {
 		var exposed feed.Ranges
 		if len(f.local.Held) > 0 {
@@ -46,18 +46,23 @@ func (r *Replicator) measureExposure(t *replica) {
 		}
 		if len(exposed) > 0 {
 			share := float64(exposed.Count()) / float64(f.local.Held.Count())
-			t.exposure.add(Exposure{Bytes: max(1, int64(share*float64(f.local.Bytes))), Since: f.exposedSince})
+			exposure.add(Exposure{Bytes: max(1, int64(share*float64(f.local.Bytes))), Since: f.exposedSince})
 		}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.exposed[t] = exposure; exposure.Bytes == 0 {
+		delete(r.exposed, t)
 	}
 }
 
 // Exposure sums over all topics.
 func (r *Replicator) Exposure() Exposure {
 	var total Exposure
-	for _, t := range r.allReplicas() {
-		t.mu.Lock()
-		total.add(t.exposure)
-		t.mu.Unlock()
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for _, exposure := range r.exposed {
+		total.add(exposure)
 	}
 	return total
 }
@@ -73,28 +78,35 @@ func (r *Replicator) TopicBytes(topic string) int64 {
 	return t.bytes
 }
 
-// Load is what this peer is responsible for.
-type Load struct {
-	// Kept counts the topics that it keeps, Involved those in which it has any part or data.
-	Kept, Involved int
-	Bytes          int64
+// Kept counts the topics that this peer keeps.
+func (r *Replicator) Kept() int { return int(r.kept.Load()) }
+
+// countKept keeps that count in step with the directory, so that an idle peer scans nothing.
+func (r *Replicator) countKept(t *replica) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch keeps := r.Directory.Topic(t.name).State(r.self).Keeps(); {
+	case keeps && !t.kept:
+		r.kept.Add(1)
+	case !keeps && t.kept:
+		r.kept.Add(-1)
+	default:
+		return
+	}
+	t.kept = !t.kept
 }
 
-// Load sums over all topics.
-func (r *Replicator) Load() Load {
-	var load Load
+// Involvement counts the topics in which this peer has any part or data, and their payload here.
+func (r *Replicator) Involvement() (topics int, bytes int64) {
 	for _, t := range r.allReplicas() {
-		state := r.Directory.Topic(t.name).State(r.self)
-		if state.Keeps() {
-			load.Kept++
-		}
+		member := r.Directory.Topic(t.name).State(r.self) != directory.Gone
 		t.mu.Lock()
-		if load.Bytes += t.bytes; state != directory.Gone || t.holdsAnyLocked() {
-			load.Involved++
+		if bytes += t.bytes; member || t.holdsAnyLocked() {
+			topics++
 		}
 		t.mu.Unlock()
 	}
-	return load
+	return topics, bytes
 }
 
 // Lagging names a topic whose copy here is not caught up, if there is one.
