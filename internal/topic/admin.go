@@ -27,16 +27,13 @@ func (s *Service) List(ctx context.Context, pattern, after string, limit int) (p
 		from++
 	}
 	more = len(topics)-from > limit
-	topics = topics[from:min(from+limit, len(topics))]
-	views := make([]*replication.View, len(topics))
-	for i, topic := range topics {
-		views[i] = s.Replicator.Open(topic.Name, false, func() {})
-		defer views[i].Close()
+	var names []string
+	for _, topic := range topics[from:min(from+limit, len(topics))] {
+		names = append(names, topic.Name)
 	}
-	s.Replicator.Refresh(ctx, views)
-	for i, view := range views {
-		if topic := s.Directory.Topic(topics[i].Name); topic.Exists {
-			page = append(page, Description{topic, view.Summary()})
+	for i, summary := range s.Replicator.Summarize(ctx, names) {
+		if topic := s.Directory.Topic(names[i]); topic.Exists {
+			page = append(page, Description{topic, summary})
 		}
 	}
 	return page, more

@@ -84,6 +84,7 @@ func TestAuditLog(t *testing.T) {
 		auditors = append(auditors, a)
 	}
 
+	c.AwaitCopies(peers[0], "audit", 3) // Keepers are in sync under load too.
 	for i, p := range peers {
 		if i%2 == 0 {
 			p.Stop()
