@@ -77,7 +77,7 @@ func (r *Reader) Items() iter.Seq2[Item, error] {
 	return func(yield func(Item, error) bool) {
 		for {
 			item, err := r.Next()
-			if err == io.EOF || !yield(item, err) || err != nil {
+			if errors.Is(err, io.EOF) || !yield(item, err) || err != nil {
 				return
 			}
 		}

@@ -56,7 +56,7 @@ func (d *demo) tell(ctx context.Context) error {
 		return err
 	}
 	d.traffic = startTraffic(ctx, d.host().Client)
-	defer d.traffic.stop()
+	defer func() { _ = d.traffic.stop() }() // The story has checked it, unless it ended early.
 	for _, act := range []func(context.Context) error{d.flow, d.flap, d.move, d.destroy, d.readBack} {
 		if err := act(ctx); err != nil {
 			return err

@@ -64,7 +64,8 @@ func ParseCursor(cursor, pattern string) (*Vector, error) {
 		return nil, ErrCursorPattern
 	}
 	v := NewVector()
-	for rest, ok := data[1+checksumBytes:], true; len(rest) > 0; {
+	for rest := data[1+checksumBytes:]; len(rest) > 0; {
+		var ok bool
 		if rest, ok = v.parseMark(rest); !ok {
 			return nil, ErrCursorMalformed
 		}

@@ -42,7 +42,7 @@ func (s *Server) receive(c *call, limit int, tooLarge error) ([]byte, error) {
 		switch {
 		case len(body) > limit:
 			return nil, tooLarge
-		case err == io.EOF || int64(len(body)) == c.r.ContentLength:
+		case errors.Is(err, io.EOF) || int64(len(body)) == c.r.ContentLength:
 			c.received = true
 			return body, nil
 		case errors.Is(err, os.ErrDeadlineExceeded):

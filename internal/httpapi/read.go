@@ -67,7 +67,7 @@ func (s *Server) read(c *call, request readRequest) error {
 	// An EventSource gives up for good on any status but 200, so one that is
 	// reconnecting hears of a passing failure in the stream, and tries again.
 	resuming := out.contentType == sseType && query.Follow && c.r.Header.Get("Last-Event-ID") != ""
-	if !out.opened && !(resuming && s.passing(err)) {
+	if !out.opened && (!resuming || !s.passing(err)) {
 		return err
 	}
 	if out.err == nil && c.ctx().Err() == nil && !errors.Is(err, errHole) {

@@ -72,7 +72,7 @@ type member struct {
 }
 
 func (m *member) online() bool {
-	return m.link != nil || !m.down && m.suspicion == nil && !(m.undialable && (m.pins > 0 || m.record == nil))
+	return m.link != nil || !m.down && m.suspicion == nil && (!m.undialable || m.pins <= 0 && m.record != nil)
 }
 
 func (m *member) dialable() bool {

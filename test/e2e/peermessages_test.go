@@ -83,7 +83,11 @@ func joinAsMember(t *testing.T, p *cluster.Peer) member {
 	}
 	stopped := make(chan error, 1)
 	go func() { stopped <- o.Run(t.Context()) }()
-	t.Cleanup(func() { <-stopped })
+	t.Cleanup(func() {
+		if err := <-stopped; err != nil {
+			t.Error(err)
+		}
+	})
 	cluster.Await(t, "the test to join", func(context.Context) error {
 		if neighbors := o.Neighbors(); !slices.Contains(neighbors, target) {
 			return fmt.Errorf("its neighbours are %v", neighbors)
