@@ -29,6 +29,10 @@ type follower struct {
 	rejection error
 }
 
+// patientStay outlasts a read's wait for missing messages. That wait starts anew
+// with each read, so a follower that always left sooner would never see a gap.
+const patientStay = 6 * time.Second
+
 func (w *workload) follow(machines []*machine, pattern string, topics []string) {
 	f := &follower{workload: w, pattern: pattern, record: history.Reader{Name: "the follower of " + pattern, Topics: topics}}
 	w.followers = append(w.followers, f)
@@ -36,7 +40,11 @@ func (w *workload) follow(machines []*machine, pattern string, topics []string) 
 	w.following.Go(func() {
 		for sleep(w.following.ctx, 20*time.Millisecond) {
 			options := pick(random, []string{"follow=true", "follow=true", fmt.Sprintf("follow=true&limit=%d", 1+random.IntN(1000)), ""})
-			f.visit(pick(random, machines), options, time.Duration(500+random.IntN(2500))*time.Millisecond)
+			stay := time.Duration(500+random.IntN(2500)) * time.Millisecond
+			if random.IntN(6) == 0 || w.publishers.ctx.Err() != nil {
+				stay = patientStay
+			}
+			f.visit(pick(random, machines), options, stay)
 		}
 	})
 }

@@ -22,7 +22,7 @@ import (
 var (
 	schedules  = flag.Int("schedules", 0, "how many schedules TestSoak runs")
 	firstSeed  = flag.Uint64("seed", 1, "the seed of TestSoak's first schedule; the others count up from it")
-	concurrent = flag.Int("concurrent", 3, "how many schedules TestSoak runs at a time")
+	concurrent = flag.Int("concurrent", 4, "how many schedules TestSoak runs at a time")
 	evidence   = flag.String("evidence", filepath.Join(os.TempDir(), "peerd-faults"), "the `directory` for the logs and histories of failed runs")
 )
 
@@ -33,7 +33,9 @@ const faultsPerSoakSchedule = 6
 func TestEveryFaultKind(t *testing.T) {
 	t.Parallel()
 	s := newSchedule(0, len(kinds))
-	t.Logf("%s: %+v", s, s.run(t))
+	var progress history.Progress
+	s.run(t, &progress)
+	t.Logf("%s: %+v", s, progress)
 }
 
 func TestSoak(t *testing.T) {
@@ -50,7 +52,7 @@ func TestSoak(t *testing.T) {
 			s, began := newSchedule(*firstSeed+i, faultsPerSoakSchedule), time.Now()
 			var progress history.Progress
 			verdict := "ok"
-			if !t.Run(fmt.Sprint("seed-", s.seed), func(t *testing.T) { progress = s.run(t) }) {
+			if !t.Run(fmt.Sprint("seed-", s.seed), func(t *testing.T) { s.run(t, &progress) }) {
 				verdict = fmt.Sprintf("FAILED (run it again with -seed %d -schedules 1)", s.seed)
 				failed.Add(1)
 			}
@@ -66,7 +68,8 @@ func TestSoak(t *testing.T) {
 }
 
 // run plays the schedule on a lab of its own, and judges the history.
-func (s schedule) run(t *testing.T) history.Progress {
+// It reports the progress made even if the test ends early.
+func (s schedule) run(t *testing.T, progress *history.Progress) {
 	l := newLab(t)
 	s.prepare(l)
 	w := newWorkload(l, s.seed, scheduleTopics...)
@@ -76,6 +79,7 @@ func (s schedule) run(t *testing.T) history.Progress {
 			t.Logf("%s\n%s", s, &timeline)
 			keepEvidence(w, timeline.String())
 		}
+		*progress = w.history.Progress()
 	}()
 
 	w.start()
@@ -83,7 +87,6 @@ func (s schedule) run(t *testing.T) history.Progress {
 		fmt.Fprintf(&timeline, "%s %7.3fs %s\n", time.Now().Format("15:04:05.000"), w.now().Seconds(), fmt.Sprintf(format, args...))
 	})
 	w.conclude(scheduleFloor)
-	return w.history.Progress()
 }
 
 // keepEvidence saves what it takes to find the cause of a failure.

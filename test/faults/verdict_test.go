@@ -16,7 +16,7 @@ import (
 
 // recoveryLimit is how long a healed network has to converge, unaided and with
 // no further write.
-const recoveryLimit = 90 * time.Second
+const recoveryLimit = 45 * time.Second
 
 func (w *workload) stopPublishing() {
 	w.publishers.stop()
