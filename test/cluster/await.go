@@ -25,7 +25,8 @@ func Poll(ctx context.Context, condition func(context.Context) error) error {
 		if err == nil {
 			return nil
 		}
-		if complaint == nil || ctx.Err() == nil {
+		// A call that the deadline cut short says less than the one before it.
+		if deadline, limited := ctx.Deadline(); complaint == nil || !limited || time.Now().Before(deadline) {
 			complaint = err
 		}
 		select {

@@ -3,10 +3,13 @@
 package faults
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -89,6 +92,25 @@ func (s schedule) run(t *testing.T, progress *history.Progress) {
 	w.conclude(scheduleFloor)
 }
 
+// state returns what the peer says about itself, if it answers.
+func (m *machine) state() string {
+	ctx, cancel := context.WithTimeout(context.Background(), clientTimeout)
+	defer cancel()
+	var state strings.Builder
+	for _, path := range []string{"/debug/pprof/goroutine?debug=1", "/v1/status", "/v1/peers", "/v1/events", "/readyz?synced=true", "/v1/topics"} {
+		fmt.Fprintf(&state, "\nGET %s\n", path)
+		response, err := m.Do(ctx, http.MethodGet, path, nil)
+		if err == nil {
+			_, err = io.Copy(&state, response.Body)
+			response.Body.Close()
+		}
+		if err != nil {
+			fmt.Fprintln(&state, err)
+		}
+	}
+	return state.String()
+}
+
 // keepEvidence saves what it takes to find the cause of a failure.
 func keepEvidence(w *workload, timeline string) {
 	t := w.lab.t
@@ -98,7 +120,7 @@ func keepEvidence(w *workload, timeline string) {
 	encoded, err := json.Marshal(w.history)
 	files := map[string]string{"timeline.txt": timeline, "history.json": string(encoded)}
 	for _, m := range w.lab.machines {
-		files[m.Name+".log"] = m.Log()
+		files[m.Name+".log"], files[m.Name+".state.txt"] = m.Log(), m.state()
 	}
 	err = errors.Join(err, os.MkdirAll(dir, 0o755))
 	for name, content := range files {

@@ -68,11 +68,14 @@ func (w *workload) awaitConvergence(ctx context.Context) error {
 		if err := w.settled(ctx); err != nil {
 			return err
 		}
-		final, err := w.readEverywhere(ctx)
-		if ctx.Err() != nil {
-			return errors.Join(err, ctx.Err())
+		// Reads get their own time, so that the last ones are whole.
+		reading, cancel := context.WithTimeout(context.Background(), cluster.Patience)
+		defer cancel()
+		var err error
+		w.history.Final, err = w.readEverywhere(reading)
+		if reading.Err() != nil {
+			w.lab.t.Fatalf("the final reads do not end: %v", err)
 		}
-		w.history.Final = final
 		sofar := w.history
 		sofar.Followers = w.followed()
 		found := history.Check(&sofar, history.Progress{})
@@ -90,7 +93,7 @@ func (w *workload) awaitConvergence(ctx context.Context) error {
 			sleep(ctx, time.Second) // These reads are costly.
 			return errors.Join(err, errors.New(found.String()))
 		default:
-			return errors.Join(err, w.settled(ctx))
+			return errors.Join(err, w.settled(reading))
 		}
 	})
 }
