@@ -8,6 +8,9 @@ import (
 const (
 	reportedOutages = 4
 	pooledOutages   = 12
+	// Reported failure times are ignored for a peer that most witnesses saw up
+	// for days on end, or one liar could steer the choice among the best peers.
+	cleanDepartures, cleanHours = 0.5, 5 * 24.0
 	// sameOutage is how many seconds apart two failures may be and still count
 	// as one event. It covers heartbeat jitter and synchronised clocks.
 	sameOutage = 5
@@ -53,7 +56,10 @@ func (l *Ledger) wallSeconds(now time.Duration) uint32 {
 
 // poolOutages merges the observers' failure times, each event once. A report
 // with far more departures than the pooled count is not believed on this either.
-func poolOutages(own *Evidence, departures float64, sources ...[]Report) Outages {
+func poolOutages(own *Evidence, departures, hours float64, sources ...[]Report) Outages {
+	if departures < cleanDepartures && hours > cleanHours {
+		sources = nil
+	}
 	var buffer [reportedOutages * (MaxReports + 1)]uint32
 	times := append(buffer[:0], used(own.FailedAt[:])...)
 	for _, reports := range sources {

@@ -43,7 +43,7 @@ func (l *Ledger) Score(subject peer.ID, now time.Duration, further ...Report) Sc
 	switch l.cfg.Model {
 	case Survival:
 		score.Departures, score.Hours = l.pool(own, reports)
-		score.Outages = poolOutages(&own, score.Departures, e.heard, e.landmarks, further)
+		score.Outages = poolOutages(&own, score.Departures, score.Hours, e.heard, e.landmarks, further)
 		score.Risk = hazard(score.Departures, score.Hours)
 		score.Trust = math.Exp(-score.Risk)
 	case Share:

@@ -209,16 +209,25 @@ func TestFloodOfReportsIsBoundedAndSparesOwnEvidence(t *testing.T) {
 
 func TestOutageOutlivesItsReportButNoLongerSetsTrust(t *testing.T) {
 	l, next := NewLedger(Config{Self: "me"}), NewLedger(Config{Self: "next"})
-	witness := claim("witness", 1, 10)
+	witness := claim("witness", 3, 10)
 	witness.FailedAt[0] = 1234
 	l.Absorb(witness, 0)
 	for i := range 2 * MaxReports {
-		l.Absorb(claim(fmt.Sprint(i), 0, 10), time.Duration(i+1))
+		l.Absorb(claim(fmt.Sprint(i), 1, 10), time.Duration(i+1))
 	}
 	for _, r := range l.AppendHeard(nil, "x", time.Hour) {
 		next.Absorb(r, 0)
 	}
-	if s := next.Score("x", 0); s.Outages != (Outages{1234}) || s.Departures != 0 {
+	if s := next.Score("x", 0); s.Outages != (Outages{1234}) || s.Departures > 1 {
 		t.Errorf("after a hand-over: %+v", s)
+	}
+}
+
+func TestLoneClaimOfAnOutageIsIgnoredForASteadyPeer(t *testing.T) {
+	lie := claim("liar", 1, 200)
+	lie.FailedAt[0] = 1234
+	s := NewLedger(Config{Self: "me"}).Score("x", 0, claim("a", 0, 200), claim("b", 0, 200), lie)
+	if s.Outages != (Outages{}) {
+		t.Errorf("believed %v", s.Outages)
 	}
 }
