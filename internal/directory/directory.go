@@ -16,6 +16,7 @@ import (
 	"github.com/peerd-net/peerd/internal/name"
 	"github.com/peerd-net/peerd/internal/overlay"
 	"github.com/peerd-net/peerd/internal/store"
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 const (
@@ -57,7 +58,7 @@ type Directory struct {
 
 	linksMu          sync.Mutex
 	links            map[peer.ID]*link
-	neighborsChanged chan struct{}
+	neighborsChanged wake.Signal
 	pulling          chan struct{} // A semaphore, so that neighbours do not all send the same records.
 	rejections       rate.Sometimes
 
@@ -75,7 +76,7 @@ func New(cfg Config) (*Directory, error) {
 		log:              cfg.Logger,
 		unsaved:          unsaved{keys: make(map[string]error)},
 		links:            make(map[peer.ID]*link),
-		neighborsChanged: make(chan struct{}, 1),
+		neighborsChanged: wake.New(),
 		pulling:          make(chan struct{}, 1),
 		rejections:       rate.Sometimes{Interval: time.Minute},
 		synced:           make(chan struct{}),

@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/peerd-net/peerd/internal/overlay"
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 const (
@@ -79,18 +80,18 @@ func (l *link) compare(mutual bool) <-chan struct{} {
 
 // lane runs one kind of round at a time. Requests made during a round share the next.
 type lane struct {
-	wake chan struct{}
+	wake wake.Signal
 	mu   sync.Mutex
 	next chan struct{}
 }
 
-func newLane() *lane { return &lane{wake: make(chan struct{}, 1), next: make(chan struct{})} }
+func newLane() *lane { return &lane{wake: wake.New(), next: make(chan struct{})} }
 
 // request returns a channel that closes when a round begun after this call has ended, well or badly.
 func (l *lane) request() <-chan struct{} {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	signal(l.wake)
+	l.wake.Raise()
 	return l.next
 }
 
@@ -111,17 +112,7 @@ func (l *lane) run(ctx context.Context, round func() error) {
 			pause = retryPause
 		}
 		close(done)
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
-	}
-}
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
+		wake.Sleep(ctx, pause)
 	}
 }
 
@@ -130,7 +121,7 @@ func (d *Directory) onOverlayEvent(event overlay.Event) {
 	if l := d.link(event.Peer); l != nil && (event.Kind == overlay.Up || event.Kind == overlay.NeighborAdded) {
 		l.compare(true)
 	}
-	signal(d.neighborsChanged)
+	d.neighborsChanged.Raise()
 }
 
 // updateLinks makes the links match the overlay's neighbours, and returns their number.

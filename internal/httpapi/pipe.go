@@ -16,6 +16,7 @@ import (
 	"github.com/peerd-net/peerd/internal/frame"
 	"github.com/peerd-net/peerd/internal/name"
 	"github.com/peerd-net/peerd/internal/topic"
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 const pipeBufferBytes = 32 << 10
@@ -35,7 +36,7 @@ type pipe struct {
 
 	// places holds one token for each request whose answer is not yet written.
 	places chan struct{}
-	wake   chan struct{}
+	wake   wake.Signal
 
 	mu      sync.Mutex
 	answers []byte
@@ -55,7 +56,7 @@ func (s *Server) publishConnection(c *call) error {
 	p := &pipe{
 		server: s, conn: conn,
 		in:     bufio.NewReaderSize(io.MultiReader(io.LimitReader(early, int64(early.Reader.Buffered())), conn), pipeBufferBytes),
-		places: make(chan struct{}, maxPipelined), wake: make(chan struct{}, 1),
+		places: make(chan struct{}, maxPipelined), wake: wake.New(),
 	}
 	if p.write([]byte("HTTP/1.1 101 " + http.StatusText(http.StatusSwitchingProtocols) + "\r\nConnection: Upgrade\r\nUpgrade: " + frame.Protocol + "\r\n\r\n")) {
 		p.run()
@@ -237,10 +238,7 @@ func (p *pipe) answer(appendFrame func([]byte) []byte) {
 	p.answers = appendFrame(p.answers)
 	p.count++
 	p.mu.Unlock()
-	select {
-	case p.wake <- struct{}{}:
-	default:
-	}
+	p.wake.Raise()
 }
 
 // writeAnswers returns when receiving is over and all is answered, or on failure.

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/peerd-net/peerd/internal/store"
+	"github.com/peerd-net/peerd/internal/wake"
 	"github.com/peerd-net/peerd/internal/wire"
 )
 
@@ -54,7 +55,7 @@ func (o *Overlay) loadBook() error {
 func (o *Overlay) saveLocked(id peer.ID) {
 	if o.cfg.Store != nil {
 		o.toSave[id] = struct{}{}
-		o.unsaved.signal()
+		o.unsaved.Raise()
 	}
 }
 
@@ -64,7 +65,7 @@ func (o *Overlay) saveBook() {
 		select {
 		case <-o.unsaved:
 			o.submitUnsaved()
-			pause(o.ctx, saveSpacing)
+			wake.Sleep(o.ctx, saveSpacing)
 		case <-o.ctx.Done():
 			return
 		}

@@ -1,22 +1,6 @@
 package overlay
 
-import (
-	"context"
-	"sync"
-	"time"
-)
-
-// wakeup rouses one goroutine. Signals never block, and coalesce.
-type wakeup chan struct{}
-
-func newWakeup() wakeup { return make(wakeup, 1) }
-
-func (w wakeup) signal() {
-	select {
-	case w <- struct{}{}:
-	default:
-	}
-}
+import "sync"
 
 // latch is a channel that may be closed more than once.
 type latch struct {
@@ -59,14 +43,4 @@ func (t *tasks) wait() {
 	t.stopped = true
 	t.mu.Unlock()
 	t.running.Wait()
-}
-
-// pause waits for d, and reports whether ctx is still alive.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

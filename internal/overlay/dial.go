@@ -13,6 +13,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/sec"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	ma "github.com/multiformats/go-multiaddr"
+
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 const (
@@ -114,7 +116,7 @@ func (o *Overlay) reach(ctx context.Context, id peer.ID, addrs []ma.Multiaddr) e
 		return ctx.Err()
 	}
 	if len(addrs) == 0 {
-		pause(ctx, lookupWait)
+		wake.Sleep(ctx, lookupWait)
 		return errNoAddress
 	}
 	peers := o.host.Peerstore()
@@ -151,7 +153,7 @@ func (o *Overlay) dialFailedLocked(m *member, err error) {
 	delay := max(backoff(m.failures), min(m.absent()/absencePerDelay, maxLostDelay))
 	m.nextDial = time.Now().Add(delay)
 	if delay < o.tickInterval() {
-		time.AfterFunc(delay, o.tend.signal)
+		time.AfterFunc(delay, o.tend.Raise)
 	}
 
 	// On an overloaded machine, a dial that ran out of time shows nothing.
@@ -170,7 +172,7 @@ func (o *Overlay) dialFailedLocked(m *member, err error) {
 			"peer", m.id, "name", m.record.GetName())
 	}
 	o.meetSuccessorsLocked(err)
-	o.tend.signal()
+	o.tend.Raise()
 }
 
 // meetSuccessorsLocked greets a member found at another's address. It may be a
@@ -219,7 +221,7 @@ func (o *Overlay) retryLocked(m *member, afresh bool) {
 			o.dialLocked(m)
 		}
 	}
-	o.tend.signal()
+	o.tend.Raise()
 }
 
 func backoff(failures int) time.Duration {

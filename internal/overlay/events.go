@@ -4,6 +4,8 @@ import (
 	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 // EventKind says what happened to a peer.
@@ -46,14 +48,14 @@ type eventQueue struct {
 	mu       sync.Mutex
 	pending  []Event
 	handlers []func(Event)
-	ready    wakeup
+	ready    wake.Signal
 }
 
 func (q *eventQueue) add(e Event) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.pending = append(q.pending, e)
-	q.ready.signal()
+	q.ready.Raise()
 }
 
 // OnEvent registers a handler. Call it before Run. Handlers run one at a time;

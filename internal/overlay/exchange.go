@@ -171,7 +171,7 @@ func (o *Overlay) summarizeLocked(l *link) {
 		stamps[xxhash.Sum64String(string(id))] = m.stamp()
 	}
 	l.next.Summary = &wire.OverlaySummary{Stamps: stamps}
-	l.send.signal()
+	l.send.Raise()
 }
 
 func (o *Overlay) answerSummaryLocked(l *link, summary *wire.OverlaySummary) {
@@ -181,7 +181,7 @@ func (o *Overlay) answerSummaryLocked(l *link, summary *wire.OverlaySummary) {
 		}
 	}
 	l.owesAnswer = true
-	l.send.signal()
+	l.send.Raise()
 }
 
 // lookUpLocked asks the neighbors for id's entry. It matters only in networks
@@ -190,7 +190,7 @@ func (o *Overlay) lookUpLocked(id peer.ID) {
 	for _, l := range o.neighbors {
 		if len(l.next.Lookups) < maxMembers {
 			l.next.Lookups = append(l.next.Lookups, []byte(id))
-			l.send.signal()
+			l.send.Raise()
 		}
 	}
 }

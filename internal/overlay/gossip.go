@@ -17,6 +17,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"golang.org/x/time/rate"
+
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 const (
@@ -46,7 +48,7 @@ type gossip struct {
 	audience *audience
 	outbox   chan outgoing
 	pace     *rate.Limiter
-	changed  wakeup
+	changed  wake.Signal
 
 	mu     sync.RWMutex
 	joined map[channel]*subscriber
@@ -84,7 +86,7 @@ func newGossip(o *Overlay) *gossip {
 		audience: newAudience(o.metrics),
 		outbox:   make(chan outgoing, gossipQueue),
 		pace:     rate.NewLimiter(gossipBytesPerSecond, gossipBytesPerSecond/2),
-		changed:  newWakeup(),
+		changed:  wake.New(),
 		joined:   map[channel]*subscriber{},
 	}
 }
@@ -101,13 +103,13 @@ func (o *Overlay) JoinGossip(topic string, deliver func(from peer.ID, data []byt
 		return nil, ErrTooManyGossipTopics
 	}
 	g.joined[name] = sub // A second join replaces the first.
-	g.changed.signal()
+	g.changed.Raise()
 	return func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		if g.joined[name] == sub {
 			delete(g.joined, name)
-			g.changed.signal()
+			g.changed.Raise()
 		}
 	}, nil
 }

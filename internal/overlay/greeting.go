@@ -9,6 +9,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/network"
 
+	"github.com/peerd-net/peerd/internal/wake"
 	"github.com/peerd-net/peerd/internal/wire"
 )
 
@@ -117,7 +118,7 @@ func (l *link) turnAway(reason wire.OverlayFrame_Goodbye) {
 // a linked identity: it is a clone if the first still answers.
 func (o *Overlay) meetsClone(s *session) bool {
 	var first *link
-	answered := newWakeup()
+	answered := wake.New()
 	wait := challengeWait
 	o.locked(func() {
 		wait += o.watch.patience()
@@ -125,7 +126,7 @@ func (o *Overlay) meetsClone(s *session) bool {
 			first = l
 			l.challengers = append(l.challengers, answered)
 			l.next.ReplyWanted = true
-			l.send.signal()
+			l.send.Raise()
 		}
 	})
 	if first == nil {
@@ -194,7 +195,7 @@ func (o *Overlay) adopt(l *link, hello news, decided bool) bool {
 	}
 	o.proposeLocked(l)
 	l.session.linked.open()
-	l.send.signal()
-	o.tend.signal()
+	l.send.Raise()
+	o.tend.Raise()
 	return true
 }

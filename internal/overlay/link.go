@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/peerd-net/peerd/internal/census"
+	"github.com/peerd-net/peerd/internal/wake"
 	"github.com/peerd-net/peerd/internal/wire"
 )
 
@@ -30,7 +31,7 @@ type link struct {
 	conn       network.Conn
 	session    *session
 	stream     network.Stream
-	send       wakeup
+	send       wake.Signal
 	gossipOpen latch
 	used       atomic.Bool // A stream was opened since the last tick.
 	calls      callLimits
@@ -47,7 +48,7 @@ type link struct {
 
 	silence     time.Duration
 	idle        time.Duration
-	challengers []wakeup // Waiting for the answer to a challenge.
+	challengers []wake.Signal // Waiting for the answer to a challenge.
 
 	pinnedByThem bool
 	theirCount   int // Of neighbors.
@@ -62,7 +63,7 @@ type link struct {
 func newLink(stream network.Stream) *link {
 	return &link{
 		conn: stream.Conn(), session: sessionOf(stream.Conn()), stream: stream,
-		send: newWakeup(), gossipOpen: newLatch(),
+		send: wake.New(), gossipOpen: newLatch(),
 		next: new(wire.OverlayFrame), toTell: idSet{},
 	}
 }
@@ -78,13 +79,13 @@ func (l *link) currentLocked() bool { return l.member.link == l }
 func (l *link) tellLocked(id peer.ID, now bool) {
 	l.toTell[id] = struct{}{}
 	if now {
-		l.send.signal()
+		l.send.Raise()
 	}
 }
 
 func (l *link) sayGoodbyeLocked(reason wire.OverlayFrame_Goodbye) {
 	l.next.Goodbye = reason
-	l.send.signal()
+	l.send.Raise()
 }
 
 // writeFrames sends a frame whenever woken. What it is to say is kept as
@@ -123,7 +124,7 @@ func (o *Overlay) nextFrameLocked(l *link) *wire.OverlayFrame {
 	frame.Load = o.self.load()
 	for id := range l.toTell {
 		if len(frame.Entries) == entriesPerFrame {
-			l.send.signal()
+			l.send.Raise()
 			break
 		}
 		delete(l.toTell, id)
@@ -171,11 +172,11 @@ func (o *Overlay) applyFrameLocked(l *link, frame *wire.OverlayFrame, entries []
 	l.pinnedByThem, l.theirCount, l.load = frame.Pinned, int(frame.NeighborCount), frame.Load
 	if frame.ReplyWanted {
 		l.next.Reply = true
-		l.send.signal()
+		l.send.Raise()
 	}
 	if frame.Reply {
 		for _, answered := range l.challengers {
-			answered.signal()
+			answered.Raise()
 		}
 		l.challengers = nil
 	}
@@ -219,7 +220,7 @@ func (o *Overlay) detachLocked(l *link) {
 	o.removeNeighborLocked(l)
 	l.member.link = nil
 	delete(o.links, l.member.id)
-	o.tend.signal()
+	o.tend.Raise()
 }
 
 // closeLinkLocked ends a link on purpose, which says nothing about the peer.

@@ -175,7 +175,7 @@ func (o *Overlay) Pin(owner string, ids []peer.ID) {
 		if m.pins++; m.pins == 1 && m.link == nil {
 			m.nextDial = time.Time{}
 			m.restamp()
-			o.tend.signal()
+			o.tend.Raise()
 		}
 	}
 	for _, id := range o.pins[owner] {

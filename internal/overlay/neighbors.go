@@ -33,7 +33,7 @@ func (o *Overlay) neighborsLocked() []peer.ID { return slices.Sorted(maps.Keys(o
 
 func (l *link) stepLocked(step wire.OverlayFrame_Step) {
 	l.next.Steps = append(l.next.Steps, step)
-	l.send.signal()
+	l.send.Raise()
 }
 
 // courtNeighborsLocked approaches as many random members as are lacking.
@@ -144,7 +144,7 @@ func (o *Overlay) removeNeighborLocked(l *link) {
 	l.asked, l.neighbor = false, false
 	delete(o.neighbors, l.member.id)
 	o.tree.Forget(l.member.id)
-	o.tend.signal()
+	o.tend.Raise()
 }
 
 // richestNeighborLocked returns the neighbor with the most neighbors, among

@@ -28,6 +28,7 @@ import (
 
 	"github.com/peerd-net/peerd/internal/census"
 	"github.com/peerd-net/peerd/internal/store"
+	"github.com/peerd-net/peerd/internal/wake"
 	"github.com/peerd-net/peerd/internal/wire"
 )
 
@@ -83,8 +84,8 @@ type Overlay struct {
 	cancel  context.CancelFunc
 	started chan struct{}
 	joined  latch
-	tend    wakeup // Something changed that may call for a dial or a new record.
-	unsaved wakeup
+	tend    wake.Signal // Something changed that may call for a dial or a new record.
+	unsaved wake.Signal
 	tasks   tasks
 	closing sync.Once
 
@@ -114,9 +115,9 @@ func New(cfg Config) (*Overlay, error) {
 		log:       cfg.Logger,
 		started:   make(chan struct{}),
 		joined:    newLatch(),
-		events:    eventQueue{ready: newWakeup()},
-		tend:      newWakeup(),
-		unsaved:   newWakeup(),
+		events:    eventQueue{ready: wake.New()},
+		tend:      wake.New(),
+		unsaved:   wake.New(),
 		members:   map[peer.ID]*member{},
 		links:     map[peer.ID]*link{},
 		neighbors: map[peer.ID]*link{},
@@ -236,7 +237,7 @@ func (o *Overlay) tickLocked(elapsed time.Duration) {
 	o.forgetStrangersLocked()
 	o.tree.Step(elapsed, o.self.totals)
 	for _, l := range o.links {
-		l.send.signal()
+		l.send.Raise()
 	}
 }
 

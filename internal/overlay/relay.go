@@ -14,6 +14,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
+	"github.com/peerd-net/peerd/internal/wake"
 	"github.com/peerd-net/peerd/internal/wire"
 )
 
@@ -93,7 +94,7 @@ func (o *Overlay) requestDialBack(l *link) {
 		if err == nil {
 			break
 		}
-		if !pause(o.ctx, backoff(failures)) || l.session.closed.isOpen() {
+		if !wake.Sleep(o.ctx, backoff(failures)) || l.session.closed.isOpen() {
 			return
 		}
 	}
@@ -106,7 +107,7 @@ func (o *Overlay) requestDialBack(l *link) {
 			}
 		}
 	})
-	o.tend.signal()
+	o.tend.Raise()
 }
 
 // dialBack tries the caller's addresses, and its port at the address that it
@@ -196,7 +197,7 @@ func (o *Overlay) reserve(l *link) {
 		state = willNotRelay
 	}
 	o.locked(func() { l.dialBack = state })
-	o.tend.signal()
+	o.tend.Raise()
 }
 
 func (o *Overlay) relaysLocked() []peer.ID {

@@ -11,6 +11,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	ma "github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
+
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 const (
@@ -53,7 +55,7 @@ func (o *Overlay) keepSeed(s *seed) {
 	for o.ctx.Err() == nil {
 		found, err := o.visitSeed(s.addr)
 		o.locked(func() { s.tried = true })
-		o.tend.signal()
+		o.tend.Raise()
 		if err == nil {
 			if complaint != "" {
 				log.Info("the --join address answers now")
@@ -68,7 +70,7 @@ func (o *Overlay) keepSeed(s *seed) {
 			complaint = c
 			log.Warn(complaint, "error", err)
 		}
-		pause(o.ctx, backoff(failures))
+		wake.Sleep(o.ctx, backoff(failures))
 	}
 }
 
@@ -82,7 +84,7 @@ func seedComplaint(err error) string {
 // awaitLoss returns when one of ids is offline, or it is time to look again.
 func (o *Overlay) awaitLoss(ids []peer.ID) {
 	deadline := time.Now().Add(seedRecheckTimeouts * o.cfg.FailureTimeout)
-	for pause(o.ctx, 2*o.tickInterval()) && time.Now().Before(deadline) && !slices.ContainsFunc(ids, o.Offline) {
+	for wake.Sleep(o.ctx, 2*o.tickInterval()) && time.Now().Before(deadline) && !slices.ContainsFunc(ids, o.Offline) {
 	}
 }
 

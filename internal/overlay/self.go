@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/peerd-net/peerd/internal/census"
+	"github.com/peerd-net/peerd/internal/wake"
 	"github.com/peerd-net/peerd/internal/wire"
 )
 
@@ -144,7 +145,7 @@ func (o *Overlay) reportCloneLocked() {
 // sampleSurroundings polls what cannot be read under the lock: the machine's
 // addresses and the totals for the census.
 func (o *Overlay) sampleSurroundings() {
-	for ok := true; ok; ok = pause(o.ctx, min(sampleInterval, 2*o.tickInterval())) {
+	for ok := true; ok; ok = wake.Sleep(o.ctx, min(sampleInterval, 2*o.tickInterval())) {
 		var sample func() census.Totals
 		o.locked(func() { sample = o.totals })
 		if sample != nil {
@@ -164,5 +165,5 @@ func (o *Overlay) moveLocked(addrs []ma.Multiaddr) {
 	}
 	o.log.Info("this peer's addresses changed", "addresses", addrs)
 	o.self.addresses, o.self.observed = addrs, nil
-	o.tend.signal()
+	o.tend.Raise()
 }

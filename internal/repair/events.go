@@ -18,6 +18,7 @@ import (
 	"github.com/peerd-net/peerd/internal/directory"
 	"github.com/peerd-net/peerd/internal/name"
 	"github.com/peerd-net/peerd/internal/store"
+	"github.com/peerd-net/peerd/internal/wake"
 	"github.com/peerd-net/peerd/internal/wire"
 )
 
@@ -109,7 +110,7 @@ func checkEvent(event *wire.RepairEvent) error {
 type eventLog struct {
 	store   *store.Store
 	logger  *slog.Logger
-	unsaved chan struct{}
+	unsaved wake.Signal
 
 	mu      sync.Mutex
 	entries []*wire.RepairEvent
@@ -121,7 +122,7 @@ type eventLog struct {
 
 // loadEventLog reads what it can: a damaged log is no reason to stay down.
 func loadEventLog(s *store.Store, logger *slog.Logger) *eventLog {
-	log := &eventLog{store: s, logger: logger, unsaved: make(chan struct{}, 1)}
+	log := &eventLog{store: s, logger: logger, unsaved: wake.New()}
 	err := s.Scan(store.Events, nil, func(key, value []byte) error {
 		event := new(wire.RepairEvent)
 		if len(key) != 8 {
@@ -148,12 +149,12 @@ func (l *eventLog) add(event *wire.RepairEvent) {
 	l.entries = append(l.entries[max(0, len(l.entries)+1-maxEvents):], event)
 	l.next++
 	l.mu.Unlock()
-	wake(l.unsaved)
+	l.unsaved.Raise()
 }
 
 func (l *eventLog) keepSaving(ctx context.Context) {
 	defer l.save()
-	for pause(ctx, saveGap) {
+	for wake.Sleep(ctx, saveGap) {
 		select {
 		case <-ctx.Done():
 		case <-l.unsaved:

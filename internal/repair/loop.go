@@ -10,6 +10,7 @@ import (
 	"github.com/peerd-net/peerd/internal/directory"
 	"github.com/peerd-net/peerd/internal/name"
 	"github.com/peerd-net/peerd/internal/placement"
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 const (
@@ -76,7 +77,7 @@ func (l *loop) run(ctx context.Context) {
 		began := l.now()
 		l.round(ctx)
 		ended := l.now()
-		if !pause(ctx, min(max(gatherTime, restFactor*(ended-began)), maxRest)) {
+		if !wake.Sleep(ctx, min(max(gatherTime, restFactor*(ended-began)), maxRest)) {
 			return
 		}
 		select {

@@ -12,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/protocol"
 
 	"github.com/peerd-net/peerd/internal/election"
+	"github.com/peerd-net/peerd/internal/wake"
 	"github.com/peerd-net/peerd/internal/wire"
 )
 
@@ -64,7 +65,7 @@ func (r *Repair) mailFor(id peer.ID) *mail {
 		}
 		r.mail[id] = &mail{}
 	}
-	wake(r.mailed)
+	r.mailed.Raise()
 	return r.mail[id]
 }
 
@@ -80,7 +81,7 @@ func (m *mail) setEvents(events []*wire.RepairEvent) {
 func (r *Repair) resumeMail(id peer.ID) {
 	if m := r.mail[id]; m != nil {
 		m.held = false
-		wake(r.mailed)
+		r.mailed.Raise()
 	}
 }
 
@@ -176,11 +177,11 @@ func (r *Repair) send(ctx context.Context, to peer.ID, taken mail, queue *mail) 
 			queue.held = true
 		}
 	})
-	pause(ctx, mailGap)
+	wake.Sleep(ctx, mailGap)
 	r.mu.Lock()
 	queue.sending = false
 	r.mu.Unlock()
-	wake(r.mailed)
+	r.mailed.Raise()
 }
 
 // answer takes in another peer's mail: all of it or, if any is malformed, none.
@@ -195,7 +196,7 @@ func (r *Repair) answer(_ context.Context, from peer.ID, message *wire.RepairMes
 		r.sendToken(send)
 		if won {
 			r.metrics.elections.WithLabelValues(outcomeWon).Inc()
-			wake(r.work)
+			r.work.Raise()
 		}
 	}
 	r.mu.Unlock()

@@ -27,6 +27,7 @@ import (
 	"github.com/peerd-net/peerd/internal/placement"
 	"github.com/peerd-net/peerd/internal/reputation"
 	"github.com/peerd-net/peerd/internal/store"
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 // Config holds what a [Repair] needs.
@@ -52,8 +53,8 @@ type Repair struct {
 	started  time.Time
 	events   *eventLog
 	metrics  *metrics
-	work     chan struct{} // Wakes the loop.
-	mailed   chan struct{} // Wakes the courier.
+	work     wake.Signal // Wakes the loop.
+	mailed   wake.Signal // Wakes the courier.
 	draining atomic.Bool
 	// inquiries holds keepers to fetch trust reports on.
 	inquiries chan []peer.ID
@@ -86,8 +87,8 @@ func New(cfg Config) (*Repair, error) {
 		cfg: cfg, self: self, started: time.Now(),
 		policy:    placement.NewPolicy(cfg.Reputation.Model(), cfg.Delay),
 		events:    loadEventLog(cfg.Store, cfg.Logger),
-		work:      make(chan struct{}, 1),
-		mailed:    make(chan struct{}, 1),
+		work:      wake.New(),
+		mailed:    wake.New(),
 		inquiries: make(chan []peer.ID, 1),
 		inbox:     inbox{topics: map[string]bool{}, unsettled: true},
 		presence:  newPresence(),
@@ -195,24 +196,7 @@ func (r *Repair) post(change func(*inbox)) {
 	r.mu.Lock()
 	change(&r.inbox)
 	r.mu.Unlock()
-	wake(r.work)
+	r.work.Raise()
 }
 
 func (r *Repair) now() time.Duration { return time.Since(r.started) }
-
-func wake(signal chan<- struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
-	}
-}
-
-// pause waits for d, and returns false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

@@ -11,13 +11,14 @@ import (
 	"github.com/peerd-net/peerd/internal/directory"
 	"github.com/peerd-net/peerd/internal/feed"
 	"github.com/peerd-net/peerd/internal/store"
+	"github.com/peerd-net/peerd/internal/wake"
 	"github.com/peerd-net/peerd/internal/wire"
 )
 
 // acker gathers the answers to one peer's pushes, so that those synced together
 // leave together.
 type acker struct {
-	wake signal
+	wake wake.Signal
 	mu   sync.Mutex
 	acks *wire.PushAcks
 }
@@ -36,7 +37,7 @@ func (a *acker) add(id uint64, outcome Outcome, redirect *wire.Signed) {
 	if redirect != nil {
 		a.acks.Records = append(a.acks.Records, redirect)
 	}
-	a.wake.raise()
+	a.wake.Raise()
 }
 
 // overrun reports a sender that pushes on without reading its answers.
@@ -47,7 +48,7 @@ func (a *acker) overrun() bool {
 }
 
 func (a *acker) send(ctx context.Context, stream network.Stream) error {
-	for a.wake.wait(ctx) {
+	for a.wake.Wait(ctx) {
 		a.mu.Lock()
 		acks := a.acks
 		a.acks = &wire.PushAcks{}
@@ -60,7 +61,7 @@ func (a *acker) send(ctx context.Context, stream network.Stream) error {
 }
 
 func (r *Replicator) acceptPushes(ctx context.Context, stream network.Stream) error {
-	answers := &acker{wake: newSignal(), acks: &wire.PushAcks{}}
+	answers := &acker{wake: wake.New(), acks: &wire.PushAcks{}}
 	in := r.newBatchReader(stream)
 	return duplex(ctx, stream,
 		func(ctx context.Context) error {

@@ -12,6 +12,7 @@ import (
 	"github.com/peerd-net/peerd/internal/feed"
 	"github.com/peerd-net/peerd/internal/placement"
 	"github.com/peerd-net/peerd/internal/store"
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 const (
@@ -27,7 +28,7 @@ const (
 // dutyQueue has each topic tended by one worker at a time, when it is due. It
 // holds a topic at most once, and an idle topic costs nothing.
 type dutyQueue struct {
-	wake  signal
+	wake  wake.Signal
 	mu    sync.Mutex
 	ready []*replica
 }
@@ -42,7 +43,7 @@ type dutyState struct {
 	releasedAt time.Time
 }
 
-func newDutyQueue() *dutyQueue { return &dutyQueue{wake: newSignal()} }
+func newDutyQueue() *dutyQueue { return &dutyQueue{wake: wake.New()} }
 
 // schedule has t tended within delay.
 func (q *dutyQueue) schedule(t *replica, delay time.Duration) {
@@ -55,7 +56,7 @@ func (q *dutyQueue) schedule(t *replica, delay time.Duration) {
 		d.again = true
 	case delay <= 0:
 		d.queued, q.ready = true, append(q.ready, t)
-		q.wake.raise()
+		q.wake.Raise()
 	case d.due.IsZero() || due.Before(d.due):
 		if d.due = due; d.timer != nil {
 			d.timer.Reset(delay)
@@ -78,7 +79,7 @@ func (q *dutyQueue) take() *replica {
 	}
 	t := q.ready[0]
 	if q.ready = q.ready[1:]; len(q.ready) > 0 {
-		q.wake.raise()
+		q.wake.Raise()
 	}
 	t.duty.queued, t.duty.running = false, true
 	return t
@@ -95,7 +96,7 @@ func (q *dutyQueue) finish(t *replica, next time.Duration) {
 }
 
 func (r *Replicator) tendTopics(ctx context.Context) {
-	for r.duties.wake.wait(ctx) {
+	for r.duties.wake.Wait(ctx) {
 		for t := r.duties.take(); t != nil && ctx.Err() == nil; t = r.duties.take() {
 			r.duties.finish(t, r.tend(ctx, t))
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/peerd-net/peerd/internal/directory"
 	"github.com/peerd-net/peerd/internal/name"
+	"github.com/peerd-net/peerd/internal/wake"
 	"github.com/peerd-net/peerd/internal/wire"
 )
 
@@ -29,7 +30,7 @@ const (
 type notifier struct {
 	peer         peer.ID
 	stop         context.CancelFunc
-	wake, urgent signal
+	wake, urgent wake.Signal
 
 	mu     sync.Mutex
 	topics map[*replica]*subscription
@@ -56,16 +57,16 @@ func (n *notifier) changed(t *replica, large bool) {
 	}
 	if n.dirty[t] == nil {
 		n.dirty[t] = sub
-		n.wake.raise()
+		n.wake.Raise()
 	}
 	if large && sub.live {
-		n.urgent.raise()
+		n.urgent.Raise()
 	}
 }
 
 func (r *Replicator) serveWatch(ctx context.Context, stream network.Stream) error {
 	n := &notifier{
-		peer: stream.Conn().RemotePeer(), wake: newSignal(), urgent: newSignal(),
+		peer: stream.Conn().RemotePeer(), wake: wake.New(), urgent: wake.New(),
 		topics: map[*replica]*subscription{}, dirty: map[*replica]*subscription{},
 	}
 	ctx, n.stop = context.WithCancel(ctx)
@@ -118,9 +119,9 @@ func (r *Replicator) receiveRequests(stream network.Stream, n *notifier) error {
 			n.mu.Lock()
 			n.sync = sync
 			n.mu.Unlock()
-			n.urgent.raise()
+			n.urgent.Raise()
 		}
-		n.wake.raise()
+		n.wake.Raise()
 	}
 }
 
@@ -150,7 +151,7 @@ func (n *notifier) subscribe(t *replica, sub *subscription) {
 }
 
 func (r *Replicator) sendNews(ctx context.Context, stream network.Stream, n *notifier) error {
-	for n.wake.wait(ctx) && n.urgent.waitAtMost(ctx, newsDelay) {
+	for n.wake.Wait(ctx) && n.urgent.WaitAtMost(ctx, newsDelay) {
 		n.mu.Lock()
 		dirty, sync := n.dirty, n.sync
 		n.dirty, n.sync = map[*replica]*subscription{}, 0

@@ -12,6 +12,7 @@ import (
 
 	"github.com/peerd-net/peerd/internal/directory"
 	"github.com/peerd-net/peerd/internal/feed"
+	"github.com/peerd-net/peerd/internal/wake"
 	"github.com/peerd-net/peerd/internal/wire"
 )
 
@@ -44,7 +45,7 @@ type push struct {
 // link carries this peer's pushes to one other. It lives as long as its stream.
 type link struct {
 	to   peer.ID
-	wake signal
+	wake wake.Signal
 
 	mu      sync.Mutex
 	closed  bool
@@ -86,7 +87,7 @@ func (r *Replicator) link(to peer.ID) *link {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.links[to] == nil {
-		l = &link{to: to, wake: newSignal(), pending: map[uint64]*push{}}
+		l = &link{to: to, wake: wake.New(), pending: map[uint64]*push{}}
 		if !r.tasks.start(func(ctx context.Context) { r.runLink(ctx, l) }) {
 			return nil
 		}
@@ -107,7 +108,7 @@ func (l *link) add(p *push) bool {
 	l.lastID++
 	p.id = l.lastID
 	l.unsent, l.pending[p.id], l.bytes = append(l.unsent, p), p, l.bytes+len(p.batch.Raw)
-	l.wake.raise()
+	l.wake.Raise()
 	return true
 }
 

@@ -23,6 +23,7 @@ import (
 	"github.com/peerd-net/peerd/internal/feed"
 	"github.com/peerd-net/peerd/internal/overlay"
 	"github.com/peerd-net/peerd/internal/store"
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 const (
@@ -72,7 +73,7 @@ type Replicator struct {
 	inbound *semaphore.Weighted
 	serving *semaphore.Weighted
 	fetches singleflight.Group
-	pinsDue signal
+	pinsDue wake.Signal
 	kept    atomic.Int64
 	ready   chan struct{}
 
@@ -92,7 +93,7 @@ type Replicator struct {
 func New(cfg Config) *Replicator {
 	metrics := promauto.With(cfg.Metrics)
 	r := &Replicator{
-		Config: cfg, self: cfg.Overlay.ID(), tasks: newTasks(), duties: newDutyQueue(), pinsDue: newSignal(), ready: make(chan struct{}),
+		Config: cfg, self: cfg.Overlay.ID(), tasks: newTasks(), duties: newDutyQueue(), pinsDue: wake.New(), ready: make(chan struct{}),
 		inbound: semaphore.NewWeighted(inboundBytes), serving: semaphore.NewWeighted(concurrentFetches),
 		replicas: map[string]*replica{}, exposed: map[*replica]Exposure{}, headers: map[feed.ID]*feed.Header{},
 		links: map[peer.ID]*link{}, sessions: map[peer.ID]*session{}, notifiers: map[peer.ID]*notifier{},
@@ -221,14 +222,14 @@ func (r *Replicator) peerChanged(event overlay.Event) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	if s := r.sessions[event.Peer]; s != nil {
-		s.retry.raise()
+		s.retry.Raise()
 	}
 }
 
 // keepPins has the overlay stay connected to every peer that is being watched,
 // and to the readers that those introduced.
 func (r *Replicator) keepPins(ctx context.Context) {
-	for r.pinsDue.wait(ctx) {
+	for r.pinsDue.Wait(ctx) {
 		var pins []peer.ID
 		r.mu.RLock()
 		for id, s := range r.sessions {

@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/peerd-net/peerd/internal/feed"
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 const (
@@ -20,7 +21,7 @@ const (
 // A keeper verifies what it reads, so damage shows as a loss in its holdings, and
 // one that claims on without serving is caught here.
 func (r *Replicator) spotCheck(ctx context.Context) {
-	for wait := spotCheckEvery; sleep(ctx, wait); {
+	for wait := spotCheckEvery; wake.Sleep(ctx, wait); {
 		wait = spotCheckEvery
 		t, keeper, id, seq := r.pickClaim()
 		if t == nil {

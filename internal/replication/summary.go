@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/peerd-net/peerd/internal/feed"
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 const (
@@ -42,7 +43,7 @@ func (r *Replicator) Summarize(ctx context.Context, topics []string) []Summary {
 		for i, v := range views {
 			summaries[i].InSync, behind = v.inSync(contents[i], behind)
 		}
-		if len(behind) == 0 || round == summaryRounds || !sleep(ctx, summaryPause) {
+		if len(behind) == 0 || round == summaryRounds || !wake.Sleep(ctx, summaryPause) {
 			return summaries
 		}
 		ctx, cancel := context.WithTimeout(ctx, refreshPatience/summaryRounds)

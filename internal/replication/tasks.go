@@ -3,7 +3,6 @@ package replication
 import (
 	"context"
 	"sync"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 )
@@ -70,39 +69,3 @@ func duplex(ctx context.Context, stream network.Stream, receive, send func(conte
 	sender.Wait()
 	return context.Cause(ctx)
 }
-
-// signal wakes one goroutine. Raising it never blocks, and raises coalesce.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-// wait reports false if ctx ended first.
-func (s signal) wait(ctx context.Context) bool {
-	select {
-	case <-s:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// waitAtMost is like wait, but also returns true after limit. The signal may be nil.
-func (s signal) waitAtMost(ctx context.Context, limit time.Duration) bool {
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
-	select {
-	case <-s:
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
-func sleep(ctx context.Context, d time.Duration) bool { return signal(nil).waitAtMost(ctx, d) }

@@ -15,6 +15,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/peerd-net/peerd/internal/feed"
+	"github.com/peerd-net/peerd/internal/wake"
 	"github.com/peerd-net/peerd/internal/wire"
 )
 
@@ -31,7 +32,7 @@ const (
 // its holdings once and then what changes, so idle topics cost no traffic.
 type session struct {
 	peer        peer.ID
-	wake, retry signal
+	wake, retry wake.Signal
 
 	mu      sync.Mutex
 	topics  map[*replica]bool // Whether each is read live.
@@ -52,19 +53,19 @@ func (r *Replicator) watch(t *replica, id peer.ID, live bool) {
 	s := r.sessions[id]
 	if s == nil {
 		s = &session{
-			peer: id, wake: newSignal(), retry: newSignal(), progress: make(chan struct{}),
+			peer: id, wake: wake.New(), retry: wake.New(), progress: make(chan struct{}),
 			topics: map[*replica]bool{}, unsent: map[*replica]struct{}{},
 		}
 		if !r.tasks.start(func(ctx context.Context) { r.runSession(ctx, s) }) {
 			return
 		}
 		r.sessions[id] = s
-		r.pinsDue.raise()
+		r.pinsDue.Raise()
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.topics[t], s.unsent[t] = live, struct{}{}
-	s.wake.raise()
+	s.wake.Raise()
 }
 
 // unwatch ends the watch on a member. The caller holds t.mu.
@@ -74,7 +75,7 @@ func (r *Replicator) unwatch(t *replica, id peer.ID) {
 		defer s.mu.Unlock()
 		delete(s.topics, t)
 		s.unsent[t] = struct{}{}
-		s.wake.raise()
+		s.wake.Raise()
 	}
 }
 
@@ -94,7 +95,7 @@ func (r *Replicator) retire(s *session) bool {
 		return false
 	}
 	delete(r.sessions, s.peer)
-	r.pinsDue.raise()
+	r.pinsDue.Raise()
 	return true
 }
 
@@ -111,7 +112,7 @@ func (r *Replicator) runSession(ctx context.Context, s *session) {
 		if time.Since(started) > watchRetryMax {
 			delay = watchRetryMin
 		}
-		s.retry.waitAtMost(ctx, delay)
+		s.retry.WaitAtMost(ctx, delay)
 		delay = min(2*delay, watchRetryMax)
 	}
 	s.advance(func() { s.ended = math.MaxUint64 })
@@ -142,7 +143,7 @@ func (r *Replicator) watchOnce(ctx context.Context, s *session) error {
 		s.unsent[t] = struct{}{}
 	}
 	s.mu.Unlock()
-	s.wake.raise()
+	s.wake.Raise()
 	err = duplex(ctx, stream,
 		func(context.Context) error { return r.receiveNews(stream, s) },
 		func(ctx context.Context) error { return r.sendRequests(ctx, stream, s) })
@@ -156,7 +157,7 @@ func (r *Replicator) watchOnce(ctx context.Context, s *session) error {
 var errNothingWatched = errors.New("nothing is left to watch")
 
 func (r *Replicator) sendRequests(ctx context.Context, stream network.Stream, s *session) error {
-	for s.wake.wait(ctx) {
+	for s.wake.Wait(ctx) {
 		s.mu.Lock()
 		var changes []*wire.WatchTopic
 		for t := range s.unsent {
@@ -225,7 +226,7 @@ func (r *Replicator) applyNews(s *session, news *wire.WatchNews) error {
 		r.defaulted(t, s.peer)
 	}
 	if s.introduce(news.Readers, r.self) {
-		r.pinsDue.raise()
+		r.pinsDue.Raise()
 	}
 	if news.Full {
 		r.duties.schedule(t, 0)
@@ -267,8 +268,8 @@ func (r *Replicator) sync(ctx context.Context, peers []peer.ID) []peer.ID {
 			s.asked++
 			requests = append(requests, request{s, s.asked, s.begun})
 			s.mu.Unlock()
-			s.wake.raise()
-			s.retry.raise()
+			s.wake.Raise()
+			s.retry.Raise()
 		}
 	}
 	var fresh []peer.ID

@@ -6,6 +6,7 @@ import (
 
 	"github.com/peerd-net/peerd/internal/store"
 	"github.com/peerd-net/peerd/internal/trust"
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 const (
@@ -42,7 +43,7 @@ func (r *Reputation) keepSaving(ctx context.Context) {
 		case <-r.unsaved:
 		case <-time.After(saveInterval):
 		}
-		if !pause(ctx, time.Duration(r.save())*time.Second/saveBytesPerSecond) {
+		if !wake.Sleep(ctx, time.Duration(r.save())*time.Second/saveBytesPerSecond) {
 			return
 		}
 	}

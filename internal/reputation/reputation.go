@@ -21,6 +21,7 @@ import (
 	"github.com/peerd-net/peerd/internal/overlay"
 	"github.com/peerd-net/peerd/internal/store"
 	"github.com/peerd-net/peerd/internal/trust"
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 // Config holds what a [Reputation] needs.
@@ -45,8 +46,8 @@ type Reputation struct {
 	// durable is closed once the restored ledger is stored again. No report is
 	// issued before that, or a crash could make two of one version.
 	durable chan struct{}
-	news    chan struct{} // Wakes the sender.
-	unsaved chan struct{} // Wakes the saver.
+	news    wake.Signal // Wakes the sender.
+	unsaved wake.Signal // Wakes the saver.
 
 	mu        sync.Mutex
 	ledger    *trust.Ledger
@@ -71,7 +72,7 @@ func New(cfg Config) (*Reputation, error) {
 	}
 	r := &Reputation{
 		cfg: cfg, self: cfg.Overlay.ID(), model: model, started: time.Now(),
-		durable: make(chan struct{}), news: make(chan struct{}, 1), unsaved: make(chan struct{}, 1),
+		durable: make(chan struct{}), news: wake.New(), unsaved: wake.New(),
 		changed: map[peer.ID]bool{}, ungreeted: map[peer.ID]bool{},
 		departed: map[peer.ID]*departure{}, consulted: map[peer.ID]time.Duration{}, tally: tally{otherPeers: {}},
 	}
@@ -140,7 +141,7 @@ func (r *Reputation) record(event overlay.Event) bool {
 		r.ledger.Unwatched(event.Peer, now)
 	case overlay.NeighborAdded:
 		r.ungreeted[event.Peer] = true
-		wake(r.news)
+		r.news.Raise()
 	case overlay.Left:
 		if r.ledger.Left(event.Peer, now) {
 			r.blame(event.Peer, kindLeave)
@@ -161,8 +162,8 @@ func (r *Reputation) record(event overlay.Event) bool {
 		for id := range r.departed {
 			r.changed[id] = true
 		}
-		wake(r.news)
-		wake(r.unsaved)
+		r.news.Raise()
+		r.unsaved.Raise()
 		return true
 	}
 	return false
@@ -173,8 +174,8 @@ func (r *Reputation) blame(id peer.ID, k kind) {
 	r.tally.add(id, k)
 	r.changed[id] = true
 	r.follow(id)
-	wake(r.news)
-	wake(r.unsaved)
+	r.news.Raise()
+	r.unsaved.Raise()
 }
 
 func (r *Reputation) notify() {
@@ -184,20 +185,3 @@ func (r *Reputation) notify() {
 }
 
 func (r *Reputation) now() time.Duration { return time.Since(r.started) }
-
-func wake(signal chan<- struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
-	}
-}
-
-// pause waits for d, and returns false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/peerd-net/peerd/internal/wake"
 	"github.com/peerd-net/peerd/internal/wire"
 )
 
@@ -61,7 +62,7 @@ func (r *Reputation) keepSending(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-r.news:
-			if pause(ctx, gatherTime) {
+			if wake.Sleep(ctx, gatherTime) {
 				r.push(ctx, false)
 			}
 		case <-refresh.C:

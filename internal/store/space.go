@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/peerd-net/peerd/internal/store/kv"
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 // overheadAllowance is the disk use beyond the batches that MaxBytes does not count.
@@ -35,7 +36,7 @@ type accounts struct {
 	sampled     time.Time
 	// written and garbage only grow, and are estimates.
 	written, garbage int64
-	moreGarbage      chan struct{}
+	moreGarbage      wake.Signal
 	// short is set by a refusal for lack of room, and cleared by the maintainer.
 	short bool
 	// refusing is what was last logged.
@@ -51,10 +52,7 @@ func (a *accounts) account(entries []kv.Entry, garbage int64) {
 	defer a.mu.Unlock()
 	a.disk, a.free = a.disk+bytes, a.free-bytes
 	if (a.garbage+garbage)/collectBytes > a.garbage/collectBytes {
-		select {
-		case a.moreGarbage <- struct{}{}:
-		default:
-		}
+		a.moreGarbage.Raise()
 	}
 	a.written, a.garbage = a.written+bytes, a.garbage+garbage
 }

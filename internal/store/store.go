@@ -22,6 +22,7 @@ import (
 
 	"github.com/peerd-net/peerd/internal/feed"
 	"github.com/peerd-net/peerd/internal/store/kv"
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 var (
@@ -94,7 +95,7 @@ func newStore(cfg Config, dbDir string) *Store {
 	if s.log == nil {
 		s.log = slog.New(slog.DiscardHandler)
 	}
-	s.space.moreGarbage = make(chan struct{}, 1)
+	s.space.moreGarbage = wake.New()
 	s.queue.changed.L = &s.queue.mu
 	return s
 }

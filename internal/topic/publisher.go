@@ -11,6 +11,7 @@ import (
 	"github.com/peerd-net/peerd/api"
 	"github.com/peerd-net/peerd/internal/feed"
 	"github.com/peerd-net/peerd/internal/name"
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 const (
@@ -50,7 +51,7 @@ func (r *request) deadline() time.Time {
 // publisher is the one goroutine that turns waiting requests into batches.
 type publisher struct {
 	*Service
-	wake     chan struct{}
+	wake     wake.Signal
 	admitted atomic.Int64
 	errands  errgroup.Group
 	writers  map[string]*writer // Belongs to run.
@@ -62,7 +63,7 @@ type publisher struct {
 }
 
 func newPublisher(s *Service) *publisher {
-	p := &publisher{Service: s, wake: make(chan struct{}, 1), writers: map[string]*writer{}}
+	p := &publisher{Service: s, wake: wake.New(), writers: map[string]*writer{}}
 	p.errands.SetLimit(maxErrands)
 	return p
 }
@@ -94,14 +95,7 @@ func (p *publisher) submit(publishes []Publish) {
 	if stopped {
 		p.refuseAll(accepted, errStopping)
 	}
-	raise(p.wake)
-}
-
-func raise(wake chan struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
+	p.wake.Raise()
 }
 
 // resume has the loop look at a writer again.
@@ -109,7 +103,7 @@ func (p *publisher) resume(w *writer) {
 	p.mu.Lock()
 	p.resumed = append(p.resumed, w)
 	p.mu.Unlock()
-	raise(p.wake)
+	p.wake.Raise()
 }
 
 func (p *publisher) run(ctx context.Context) {

@@ -11,6 +11,7 @@ import (
 	"github.com/peerd-net/peerd/internal/feed"
 	"github.com/peerd-net/peerd/internal/name"
 	"github.com/peerd-net/peerd/internal/replication"
+	"github.com/peerd-net/peerd/internal/wake"
 )
 
 const (
@@ -33,7 +34,7 @@ type read struct {
 	waiting map[*topicRead]time.Time
 	extents []feed.Extent
 
-	wake    chan struct{}
+	wake    wake.Signal
 	mu      sync.Mutex
 	dirty   []*topicRead
 	created map[string]struct{}
@@ -71,7 +72,7 @@ func (s *Service) Read(ctx context.Context, query Query, sink Sink) error {
 
 func (s *Service) newRead(query Query) *read {
 	return &read{
-		Service: s, query: query, vector: feed.NewVector(), wake: make(chan struct{}, 1),
+		Service: s, query: query, vector: feed.NewVector(), wake: wake.New(),
 		topics: map[string]*topicRead{}, waiting: map[*topicRead]time.Time{}, created: map[string]struct{}{},
 	}
 }
@@ -199,7 +200,7 @@ func (r *read) markDirty(t *topicRead) {
 	defer r.mu.Unlock()
 	if !t.dirty {
 		t.dirty, r.dirty = true, append(r.dirty, t)
-		raise(r.wake)
+		r.wake.Raise()
 	}
 }
 
@@ -211,7 +212,7 @@ func (s *Service) topicChanged(topic string) {
 			r.mu.Lock()
 			r.created[topic] = struct{}{}
 			r.mu.Unlock()
-			raise(r.wake)
+			r.wake.Raise()
 		}
 	}
 }
