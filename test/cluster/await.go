@@ -26,7 +26,7 @@ func Poll(ctx context.Context, condition func(context.Context) error) error {
 			return nil
 		}
 		// A call that the deadline cut short says less than the one before it.
-		if deadline, limited := ctx.Deadline(); complaint == nil || !limited || time.Now().Before(deadline) {
+		if complaint == nil || !errors.Is(err, context.DeadlineExceeded) {
 			complaint = err
 		}
 		select {

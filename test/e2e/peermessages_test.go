@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"crypto/ed25519"
@@ -8,14 +9,15 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"slices"
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/peerd-net/peerd/api"
 	"github.com/peerd-net/peerd/internal/feed"
@@ -24,8 +26,6 @@ import (
 	"github.com/peerd-net/peerd/test/cluster"
 )
 
-const pushProtocol = "/peerd/push/1"
-
 func TestBadPeerMessagesAreRejected(t *testing.T) {
 	t.Parallel()
 	p := cluster.New(t).Start(1)[0]
@@ -33,7 +33,9 @@ func TestBadPeerMessagesAreRejected(t *testing.T) {
 	member := joinAsMember(t, p)
 
 	// The same push, intact, is stored: the others fail for the intended reason.
-	member.send(pushProtocol, push(t, thirdPartyBatch(t, "genuine"), 0), true)
+	if err := member.exchange("push", push(t, thirdPartyBatch(t, "genuine"), 0), &wire.PushAcks{}); err != nil {
+		t.Fatal(err)
+	}
 	p.AwaitMessages("chat", []string{"hello", "genuine"})
 	before := cluster.Get[api.Status](p, "/v1/status").StoredBytes
 
@@ -45,17 +47,24 @@ func TestBadPeerMessagesAreRejected(t *testing.T) {
 		"oversize":  push(t, nil, 1<<31),
 	} {
 		rejected := p.Metric("peerd_peer_messages_rejected_total")
-		member.send(pushProtocol, message, false)
+		member.requireReset("push", message)
 		if now := p.Metric("peerd_peer_messages_rejected_total"); now != rejected+1 {
 			t.Errorf("%s: the count of rejections went from %v to %v", name, rejected, now)
 		}
 	}
 	p.AwaitLog("rejected a peer's message; check .*signature")
 
-	for _, name := range []string{"push", "fetch", "watch", "repair", "reputation", "directory-update", "directory-compare", "directory-pull"} {
-		id := protocol.ID("/peerd/" + name + "/1")
-		member.send(id, binary.AppendUvarint(nil, 1<<30), false)
-		member.send(id, append([]byte{8}, bytes.Repeat([]byte{0xff}, 8)...), false)
+	oversize, garbage := binary.AppendUvarint(nil, 1<<30), append([]byte{8}, bytes.Repeat([]byte{0xff}, 8)...)
+	for _, message := range [][]byte{oversize, garbage} {
+		for _, name := range []string{"push", "fetch", "watch"} {
+			member.requireReset(name, message)
+		}
+		for _, name := range []string{"repair", "reputation", "directory-update", "directory-compare", "directory-pull"} {
+			var status wire.OverlayCallStatus
+			if err := member.exchange(name, message, &status); err != nil || !status.Failed {
+				t.Errorf("%x on %s was answered with %v, %v; want a refusal", message, name, &status, err)
+			}
+		}
 	}
 
 	p.AwaitMessages("**", []string{"hello", "genuine"})
@@ -97,24 +106,25 @@ func joinAsMember(t *testing.T, p *cluster.Peer) member {
 	return member{t, o, target}
 }
 
-// send writes to a new stream. The peer must answer a valid message, and end
-// the stream on any other, without waiting for more.
-func (m member) send(id protocol.ID, message []byte, valid bool) {
-	m.t.Helper()
-	stream, err := m.overlay.NewStream(m.t.Context(), m.target, id)
+// exchange writes to a new stream of a protocol, and reads the first answer.
+func (m member) exchange(name string, message []byte, answer proto.Message) error {
+	stream, err := m.overlay.NewStream(m.t.Context(), m.target, protocol.ID("/peerd/"+name+"/1"))
 	if err != nil {
 		m.t.Fatal(err)
 	}
 	defer stream.Reset()
-	deadline := time.Now().Add(20 * time.Second) // Shorter than the peer's own.
-	_ = stream.SetDeadline(deadline)
-	if _, err = stream.Write(message); err == nil && valid {
-		_, err = stream.Read(make([]byte, 1))
-	} else if err == nil {
-		_, err = io.ReadAll(stream)
+	_ = stream.SetDeadline(time.Now().Add(20 * time.Second)) // Shorter than the peer's own.
+	if _, err := stream.Write(message); err != nil {
+		return err
 	}
-	if valid && err != nil || !time.Now().Before(deadline) {
-		m.t.Fatalf("sending %.20x on %s: %v", message, id, err)
+	return wire.Read(bufio.NewReader(stream), answer, 1<<16)
+}
+
+// requireReset requires the peer to end the stream without waiting for more.
+func (m member) requireReset(name string, message []byte) {
+	m.t.Helper()
+	if err := m.exchange(name, message, &wire.PushAcks{}); !errors.Is(err, network.ErrReset) {
+		m.t.Errorf("%.20x on %s gave %v, want the stream reset", message, name, err)
 	}
 }
 

@@ -14,8 +14,7 @@ import (
 	"github.com/peerd-net/peerd/test/cluster"
 )
 
-// These tests start dozens of processes, so they do not run beside others.
-
+// TestThirtyPeers is too heavy to run beside other tests.
 func TestThirtyPeers(t *testing.T) {
 	c := cluster.New(t)
 	peers := c.Start(30)
@@ -81,6 +80,7 @@ func simultaneousCreationsMerge(t *testing.T, c *cluster.Cluster, peers []*clust
 }
 
 func TestCensusFollowsChanges(t *testing.T) {
+	t.Parallel()
 	c := cluster.New(t, quickRepair)
 	peers := c.Start(20)
 	awaitCensus(t, c, "the start", 0)

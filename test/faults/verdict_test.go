@@ -44,11 +44,7 @@ func (w *workload) conclude(floor history.Progress) {
 	for _, m := range w.lab.machines {
 		m.AwaitReady()
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), recoveryLimit)
-	defer cancel()
-	if err := w.awaitConvergence(ctx); err != nil {
-		t.Fatalf("no convergence within %v: %v", recoveryLimit, err)
-	}
+	w.awaitConvergence()
 	w.stopFollowing()
 	for _, f := range w.followers {
 		if f.rejection != nil {
@@ -61,46 +57,45 @@ func (w *workload) conclude(floor history.Progress) {
 	}
 }
 
-// awaitConvergence fills in the final reads. They are repeated only while
-// messages are still on their way: any other violation is there to stay.
-func (w *workload) awaitConvergence(ctx context.Context) error {
-	return cluster.Poll(ctx, func(ctx context.Context) error {
-		if err := w.settled(ctx); err != nil {
+// awaitConvergence fills in the final reads, repeating them while messages are
+// still on their way. An attempt that began in time is allowed to finish, so
+// that a busy machine's slow checking is not held against the peers.
+func (w *workload) awaitConvergence() {
+	t := w.lab.t
+	t.Helper()
+	cluster.AwaitWithin(t, recoveryLimit, "the peers to converge", func(context.Context) error {
+		if err := w.settled(); err != nil {
 			return err
 		}
-		// Reads get their own time, so that the last ones are whole.
-		reading, cancel := context.WithTimeout(context.Background(), cluster.Patience)
+		ctx, cancel := context.WithTimeout(context.Background(), 2*cluster.Patience)
 		defer cancel()
 		var err error
-		w.history.Final, err = w.readEverywhere(reading)
-		if reading.Err() != nil {
-			w.lab.t.Fatalf("the final reads do not end: %v", err)
-		}
-		sofar := w.history
-		sofar.Followers = w.followed()
-		found := history.Check(&sofar, history.Progress{})
-		delete(found, history.TooFewCopies) // The disks are looked at last.
-		lasting := len(found)
-		for _, rule := range []history.Rule{history.Lost, history.Skipped, history.Diverged, history.Torn} {
-			if found[rule].Count > 0 {
-				lasting--
-			}
-		}
-		switch {
-		case lasting > 0:
-			return nil
-		case len(found) > 0:
-			sleep(ctx, time.Second) // These reads are costly.
-			return errors.Join(err, errors.New(found.String()))
-		default:
-			return errors.Join(err, w.settled(reading))
-		}
+		w.history.Final, err = w.readEverywhere(ctx)
+		return errors.Join(err, w.settled(), missingArrivals(w.history))
 	})
+	cluster.AwaitWithin(t, recoveryLimit, "the followers to catch up", func(ctx context.Context) error {
+		followed := w.history
+		followed.Final, followed.Followers = nil, w.followed()
+		err := missingArrivals(followed)
+		if err != nil {
+			sleep(ctx, time.Second) // The check is costly.
+		}
+		return err
+	})
+}
+
+func missingArrivals(h history.History) error {
+	if found := history.CheckArrivals(&h); len(found) > 0 {
+		return errors.New(found.String())
+	}
+	return nil
 }
 
 // settled returns nil when all peers name the same keepers, as many as wanted
 // and all in sync, and no peer has anything left to hand over.
-func (w *workload) settled(ctx context.Context) error {
+func (w *workload) settled() error {
+	ctx, cancel := context.WithTimeout(context.Background(), cluster.Patience)
+	defer cancel()
 	for _, m := range w.lab.machines {
 		if err := m.Crashed(); err != nil {
 			w.lab.t.Fatal(err)

@@ -61,13 +61,7 @@ func Check(h *History, floor Progress) Violations {
 	for _, reader := range slices.Concat(h.Followers, h.Final) {
 		c.checkOrder(reader, timelines)
 	}
-	for _, reader := range h.Followers {
-		c.checkComplete(reader, Skipped)
-	}
-	for _, reader := range h.Final {
-		c.checkComplete(reader, Lost)
-	}
-	c.checkConverged()
+	c.checkArrivals()
 	c.checkCopies()
 	if progress := h.Progress(); !progress.reaches(floor) || len(h.Final) == 0 {
 		c.found.add(NoProgress, "%+v and %d final reads; at least %+v are needed", progress, len(h.Final), floor)
@@ -75,8 +69,16 @@ func Check(h *History, floor Progress) Violations {
 	return c.found
 }
 
-// Promised returns the requests that every reader of their topic must get.
-func (h *History) Promised() []Publish {
+// CheckArrivals applies only the rules that time alone can mend, those about
+// messages that a follower or a final read lacks. It is cheaper than [Check].
+func CheckArrivals(h *History) Violations {
+	c := newChecker(h)
+	c.checkArrivals()
+	return c.found
+}
+
+// promised returns the requests that every reader of their topic must get.
+func (h *History) promised() []Publish {
 	return slices.DeleteFunc(slices.Clone(h.Publishes), func(p Publish) bool {
 		diskSurvived := p.Peer != "" && !slices.Contains(h.Destroyed, p.Peer)
 		return p.Outcome != Acknowledged && (p.Outcome != Accepted || !diskSurvived)
@@ -95,7 +97,7 @@ type checker struct {
 func newChecker(h *History) *checker {
 	c := &checker{
 		history:  h,
-		promised: h.Promised(),
+		promised: h.promised(),
 		sent:     make(map[string]*Publish),
 		ids:      make(map[string]messageID),
 		values:   make(map[messageID]string),
@@ -116,7 +118,9 @@ func newChecker(h *History) *checker {
 }
 
 func (c *checker) name(value string, id messageID) {
-	if other, ok := c.ids[value]; ok && other != id {
+	if other, ok := c.ids[value]; ok && other == id {
+		return
+	} else if ok {
 		c.found.add(Renamed, "%.20q has the ids %v and %v", value, other, id)
 	}
 	if other, ok := c.values[id]; ok && other != value {
@@ -151,8 +155,22 @@ func (c *checker) checkAuthentic(reader Reader) {
 	}
 }
 
-func (c *checker) checkComplete(reader Reader, rule Rule) {
-	read := tally(reader)
+func (c *checker) checkArrivals() {
+	for _, reader := range c.history.Followers {
+		c.checkComplete(reader, tally(reader), Skipped)
+	}
+	readers := make(map[string]int, len(c.sent))
+	for _, reader := range c.history.Final {
+		read := tally(reader)
+		c.checkComplete(reader, read, Lost)
+		for value := range read {
+			readers[value]++
+		}
+	}
+	c.checkConverged(readers)
+}
+
+func (c *checker) checkComplete(reader Reader, read map[string]int, rule Rule) {
 	for _, publish := range c.promised {
 		for _, value := range publish.Values {
 			if read[value] == 0 && slices.Contains(reader.Topics, publish.Topic) {
@@ -162,13 +180,8 @@ func (c *checker) checkComplete(reader Reader, rule Rule) {
 	}
 }
 
-func (c *checker) checkConverged() {
-	readers := make(map[string]int)
-	for _, reader := range c.history.Final {
-		for value := range tally(reader) {
-			readers[value]++
-		}
-	}
+// checkConverged is given the number of final reads that have each value.
+func (c *checker) checkConverged(readers map[string]int) {
 	for _, publish := range c.history.Publishes {
 		for _, value := range publish.Values {
 			if n := readers[value]; n > 0 && n < len(c.history.Final) {
@@ -204,8 +217,9 @@ func (c *checker) describe(value string) string {
 
 // tally counts how often a reader got each value.
 func tally(reader Reader) map[string]int {
-	times := make(map[string]int)
-	for _, event := range reader.Committed() {
+	events := reader.Committed()
+	times := make(map[string]int, len(events))
+	for _, event := range events {
 		if event.Kind == Message {
 			times[event.Value]++
 		}

@@ -5,6 +5,7 @@
 package history
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -105,6 +106,7 @@ type Event struct {
 func (r Reader) Committed() []Event {
 	var events []Event
 	for _, connection := range r.Connections {
+		events = slices.Grow(events, len(connection.Events))
 		committed := len(events)
 		for _, event := range connection.Events {
 			if event.Kind == Cursor {

@@ -66,9 +66,10 @@ type gap struct {
 }
 
 func (c *checker) sequenceOf(reader Reader) sequence {
-	s := sequence{delivered: make(map[string]int), gaps: make(map[string][]gap), inDoubt: make(map[string]bool)}
+	events := reader.Committed()
+	s := sequence{delivered: make(map[string]int, len(events)), gaps: make(map[string][]gap), inDoubt: make(map[string]bool)}
 	missing := make(map[string]uint64) // By topic.
-	for position, event := range reader.Committed() {
+	for position, event := range events {
 		id := parseID(event.ID)
 		if event.Kind == Gap {
 			last := parseID(event.LastID).sequence
@@ -77,7 +78,9 @@ func (c *checker) sequenceOf(reader Reader) sequence {
 			continue
 		}
 		s.delivered[event.Value] = position
-		s.inDoubt[event.Value] = missing[event.Topic] > 0
+		if missing[event.Topic] > 0 {
+			s.inDoubt[event.Value] = true
+		}
 		switch announced := s.announced(id) != never; {
 		case announced:
 			missing[event.Topic]--
