@@ -2,7 +2,6 @@ package placement
 
 import (
 	"cmp"
-	"context"
 	"flag"
 	"math/rand/v2"
 	"os"
@@ -103,14 +102,10 @@ func readSlice(t *testing.T) *sim.Trace {
 // keepers they added.
 func replay(t *testing.T, slice *sim.Trace, model sim.Policy) (copies float64) {
 	c := cluster.New(t, "--repair-delay="+replayDelay.String(), "--trust-model="+string(model))
-	// Counters start at zero in each process, so each is read as it ends.
+	// Counters start at zero in each process, so each is read before it ends.
 	harvest := func(p *cluster.Peer) {
-		cluster.Await(t, p.Name+"'s metrics", func(ctx context.Context) error {
-			added, err := p.TryMetric(ctx, repairs)
-			copies += added
-			return err
-		})
-		p.Kill()
+		p.AwaitReady()
+		copies += p.Metric(repairs)
 	}
 	type step struct {
 		at time.Duration
@@ -122,7 +117,9 @@ func replay(t *testing.T, slice *sim.Trace, model sim.Policy) (copies float64) {
 		p := c.Add()
 		addresses = append(addresses, p.Listen)
 		for _, period := range periods {
-			steps = append(steps, step{period.Up, p.Launch}, step{period.Down, func() { harvest(p) }})
+			// Peers that go together are all read first, or those read later would
+			// have started to replace the others. At the end, that is all of them.
+			steps = append(steps, step{period.Up, p.Launch}, step{period.Down - 1, func() { harvest(p) }}, step{period.Down, p.Kill})
 		}
 	}
 	for _, p := range c.Peers {
