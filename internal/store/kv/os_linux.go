@@ -27,6 +27,16 @@ func (f *activeFile) reserveBlocks(from, to int64) error {
 	return os.NewSyscallError("fallocate", err)
 }
 
+// prefault maps the pages that a large write is about to fill, in one call
+// instead of one fault each. Kernels before 5.14 refuse, which costs nothing.
+func (f *activeFile) prefault(bytes int64) {
+	const worthwhile = 16 << 10
+	page := int64(os.Getpagesize())
+	if from, to := f.written/page*page, min(f.written+bytes, f.allocated); to-from >= worthwhile {
+		_ = unix.Madvise(f.Data[from:to], unix.MADV_POPULATE_WRITE)
+	}
+}
+
 func retryInterrupted(call func() error) error {
 	for {
 		if err := call(); !errors.Is(err, unix.EINTR) {

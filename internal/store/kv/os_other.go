@@ -20,3 +20,5 @@ func syncMapped(file *z.MmapFile) error {
 func (*activeFile) reserveBlocks(_, _ int64) error { return nil }
 
 func dataBytes(_ *os.File, size int64) int64 { return size }
+
+func (*activeFile) prefault(int64) {}

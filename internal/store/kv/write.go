@@ -165,6 +165,7 @@ func (db *DB) makeRoom(walBytes, logBytes int64) error {
 	if err := db.log.allocate(logBytes); err != nil {
 		return err
 	}
+	db.log.prefault(logBytes)
 	if newWAL {
 		return db.sync(true) // The last moment at which the old WAL is ours to touch.
 	}
