@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/ed25519"
 	"crypto/rand"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -207,6 +208,7 @@ func (w *writer) append(requests []*request, keyed bool) error {
 	// key but not the message, and the retry would be a duplicate.
 	if !keyed {
 		f.send(topic)
+		runtime.Gosched() // The pushes have further to go than the local fsync, so they leave first.
 	}
 	w.Replicator.Save(batch, write, func(outcome replication.Outcome, err error) {
 		if err != nil {
