@@ -10,7 +10,7 @@ import (
 // Retention bounds a topic. Zero values mean no bound.
 type Retention struct {
 	MaxAge time.Duration
-	// MaxBytes counts payloads, and never takes the newest batch.
+	// MaxBytes counts payloads, but see tooLarge. It never takes the newest batch.
 	MaxBytes int64
 	// Spare is never expired.
 	Spare map[feed.ID]feed.Ranges
@@ -35,25 +35,38 @@ func (r Retention) tooOld(storedAt, now instant) bool {
 	return r.MaxAge > 0 && storedAt <= now.add(-r.MaxAge)
 }
 
-func (r Retention) tooLarge(bytes int64) bool { return r.MaxBytes > 0 && bytes > r.MaxBytes }
+// topicSize is what a topic's batches hold, and what they take with their framing.
+type topicSize struct{ payload, framed int64 }
+
+func (s *topicSize) add(payload, framed int64) {
+	s.payload, s.framed = s.payload+payload, s.framed+framed
+}
+
+// tooLarge also bounds the disk that many tiny batches take, which is mostly not
+// payload: with its index entry and padding, framing costs up to 2.5 times its size.
+func (r Retention) tooLarge(size topicSize) bool {
+	const slack = 1 << 20
+	disk := float64(size.payload) + 2.5*float64(size.framed-size.payload)
+	return r.MaxBytes > 0 && (size.payload > r.MaxBytes || disk > 1.75*float64(r.MaxBytes)+slack)
+}
 
 func (r Retention) due(states []*feedState, now instant) bool {
-	var bytes int64
+	var size topicSize
 	for _, state := range states {
-		if bytes += state.Bytes; r.tooOld(state.oldest, now) {
+		if size.add(state.Bytes, state.batchBytes); r.tooOld(state.oldest, now) {
 			return true
 		}
 	}
-	return r.tooLarge(bytes)
+	return r.tooLarge(size)
 }
 
 // expireSome does one commit's worth.
 func (s *Store) expireSome(topic string, r Retention) (more bool, err error) {
 	c := s.newChange()
-	var bytes int64
+	var size topicSize
 	var heads oldestFirst
 	for _, state := range s.feeds.withData(topic) {
-		bytes += state.Bytes
+		size.add(state.Bytes, state.batchBytes)
 		head := &feedHead{id: state.ID, rest: state.Held.Subtract(r.Spare[state.ID])}
 		if err := s.advance(head); err != nil {
 			return false, err
@@ -67,13 +80,13 @@ func (s *Store) expireSome(topic string, r Retention) (more bool, err error) {
 		head := heads[0]
 		key := head.keys[0]
 		newest := len(heads) == 1 && key.last == c.current(key.feed).Held.Last()
-		if !r.tooOld(key.storedAt, c.now) && (newest || !r.tooLarge(bytes)) {
+		if !r.tooOld(key.storedAt, c.now) && (newest || !r.tooLarge(size)) {
 			break
 		}
 		c.remove(key)
 		state := c.edit(key.feed, feed.Header{})
 		state.Expired = state.Expired.Union(key.ranges())
-		bytes -= key.payloadBytes
+		size.add(-key.payloadBytes, -key.size)
 		if err := s.advance(head); err != nil {
 			return false, err
 		}

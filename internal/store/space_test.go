@@ -34,6 +34,21 @@ func TestRetentionFreesDisk(t *testing.T) {
 	}
 }
 
+func TestTinyBatchesStayWithinTwiceMaxBytes(t *testing.T) {
+	t.Parallel()
+	const limit, size = 1 << 20, 32
+	s, p := open(t, Config{Dir: t.TempDir()}), newPublisher("a", 1)
+	run(t, s)
+	for range 2 * limit / size / 1024 {
+		must(t, s.Commit(p.write(1024, size)))
+		must(t, s.Expire("a", Retention{MaxBytes: limit}))
+	}
+	eventually(t, "the disk use is level", func() bool { return kv.DiskBytes(s.dbDir) <= 2*limit+idleOverhead })
+	if held := s.Holding(p.id()); held.Held.Last() != p.next-1 || held.Bytes < limit/8 {
+		t.Fatalf("%v is held", held.Held)
+	}
+}
+
 func TestGarbageOfAnEarlierRunIsFreed(t *testing.T) {
 	t.Parallel()
 	dir, p := t.TempDir(), newPublisher("a", 1)
