@@ -35,7 +35,7 @@ const year = 365 * 24 * time.Hour
 
 var (
 	powerCut = &kind{name: "power-cut", inject: cutAllPower}
-	fullDisk = &kind{name: "full-disk", inject: func(s strike) func() { return fill(s.t, s.victim.disk.dir) }}
+	fullDisk = &kind{name: "full-disk", inject: fillDisk}
 
 	kinds = []*kind{
 		powerCut,
@@ -135,6 +135,13 @@ func cutAllPower(s strike) func() {
 		}
 	}
 	return func() {}
+}
+
+// fillDisk lets a wiped peer make its data directory first. With no room for
+// that it rightly refuses to start.
+func fillDisk(s strike) func() {
+	s.victim.AwaitReady()
+	return fill(s.t, s.victim.disk.dir)
 }
 
 func wipe(s strike) func() {
