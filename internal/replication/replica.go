@@ -1,6 +1,7 @@
 package replication
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -47,6 +48,8 @@ type source struct {
 	// started is set by the first part of its holdings, answered by the last.
 	started, answered bool
 	confirms          bool
+	// vouched is what it confirmed before contact broke, until it has answered again.
+	vouched map[feed.ID]feed.Ranges
 }
 
 // feedState is what is known of one feed.
@@ -81,6 +84,11 @@ type remoteHolding struct {
 
 // handled is what the peer has or has had until it expired.
 func (h remoteHolding) handled() feed.Ranges { return h.held.Union(h.expired) }
+
+// accountsFor reports whether each of the messages is still held, or was expired or purged.
+func (h remoteHolding) accountsFor(messages feed.Ranges, purged uint64) bool {
+	return h.handled().Union(feed.Span(1, purged)).Covers(messages)
+}
 
 var nothingHeld = &feed.Holding{}
 
@@ -179,8 +187,8 @@ func (t *replica) source(id peer.ID) *source {
 	return nil
 }
 
-// setRemote takes in a watched member's news. It reports whether the member, while
-// it stayed an active keeper, lost messages that were not expired or purged.
+// setRemote takes in a watched member's news. It reports whether the member lost
+// messages that it had confirmed, and that were not expired or purged.
 func (t *replica) setRemote(from peer.ID, holdings []feed.Holding, news *wire.WatchNews, purged map[feed.ID]uint64) (lost bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -199,13 +207,19 @@ func (t *replica) setRemote(from peer.ID, holdings []feed.Holding, news *wire.Wa
 		if before := f.remoteOf(from); before == nil {
 			f.remote = append(f.remote, now)
 		} else {
-			lost = lost || !now.handled().Union(feed.Span(1, purged[h.ID])).Covers(before.held)
+			lost = lost || !now.accountsFor(before.held, purged[h.ID])
 			*before = now
 		}
 		f.high, t.clock = max(f.high, h.High, h.Held.Last()), max(t.clock, h.Clock)
 		t.touch(f)
 	}
 	lost = lost && src.confirms && news.Confirms
+	if !news.More {
+		for id, held := range src.vouched {
+			lost = lost || !cmp.Or(t.feeds[id].remoteOf(from), &remoteHolding{}).accountsFor(held, purged[id])
+		}
+		src.vouched = nil
+	}
 	src.answered, src.confirms = src.answered || !news.More, news.Confirms
 	t.wakeViews()
 	return lost
@@ -216,10 +230,23 @@ func (t *replica) forget(id peer.ID) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if src := t.source(id); src != nil {
+		if src.confirms && src.answered {
+			src.vouched = t.heldBy(id)
+		}
 		src.started, src.answered, src.confirms = false, false, false
 	}
 	t.dropRemote(id)
 	t.wakeViews()
+}
+
+func (t *replica) heldBy(id peer.ID) map[feed.ID]feed.Ranges {
+	held := map[feed.ID]feed.Ranges{}
+	for _, f := range t.feeds {
+		if h := f.remoteOf(id); h != nil && len(h.held) > 0 {
+			held[f.id] = h.held
+		}
+	}
+	return held
 }
 
 func (t *replica) dropRemote(id peer.ID) {

@@ -30,6 +30,7 @@ const (
 	pushProtocol  = "/peerd/push/1"
 	fetchProtocol = "/peerd/fetch/1"
 	watchProtocol = "/peerd/watch/1"
+	spotProtocol  = "/peerd/spotcheck/1"
 
 	dialTimeout = 5 * time.Second
 	// transferTimeout is the longest that one frame may take to cross a stream.
@@ -111,6 +112,7 @@ func New(cfg Config) *Replicator {
 	cfg.Overlay.Handle(pushProtocol, r.tasks.handler(r.acceptPushes))
 	cfg.Overlay.Handle(fetchProtocol, r.tasks.handler(r.serveFetch))
 	cfg.Overlay.Handle(watchProtocol, r.tasks.handler(r.serveWatch))
+	overlay.Serve(cfg.Overlay, spotProtocol, maxSpotCheckBytes, r.prove)
 	for _, topic := range cfg.Directory.All() {
 		r.topicChanged(topic.Name)
 	}
@@ -128,7 +130,7 @@ func (r *Replicator) Run(ctx context.Context) error {
 		for range dutyWorkers {
 			r.tasks.start(r.tendTopics)
 		}
-		r.tasks.start(r.spotCheck)
+		r.tasks.start(r.keepSpotChecking)
 	case <-ctx.Done():
 	}
 	<-ctx.Done()

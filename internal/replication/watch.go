@@ -13,7 +13,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/time/rate"
 
+	"github.com/peerd-net/peerd/internal/directory"
 	"github.com/peerd-net/peerd/internal/feed"
 	"github.com/peerd-net/peerd/internal/wake"
 	"github.com/peerd-net/peerd/internal/wire"
@@ -33,6 +35,8 @@ const (
 type session struct {
 	peer        peer.ID
 	wake, retry wake.Signal
+	// defaults makes one lost disk one default, however many topics it held.
+	defaults rate.Sometimes
 
 	mu      sync.Mutex
 	topics  map[*replica]bool // Whether each is read live.
@@ -54,7 +58,8 @@ func (r *Replicator) watch(t *replica, id peer.ID, live bool) {
 	if s == nil {
 		s = &session{
 			peer: id, wake: wake.New(), retry: wake.New(), progress: make(chan struct{}),
-			topics: map[*replica]bool{}, unsent: map[*replica]struct{}{},
+			defaults: rate.Sometimes{Interval: time.Minute},
+			topics:   map[*replica]bool{}, unsent: map[*replica]struct{}{},
 		}
 		if !r.tasks.start(func(ctx context.Context) { r.runSession(ctx, s) }) {
 			return
@@ -222,7 +227,8 @@ func (r *Replicator) applyNews(s *session, news *wire.WatchNews) error {
 	if err := r.Directory.Absorb(news.Record); err != nil {
 		return err
 	}
-	if t.setRemote(s.peer, holdings, news, r.Directory.Topic(t.name).Purged) {
+	topic := r.Directory.Topic(t.name)
+	if t.setRemote(s.peer, holdings, news, topic.Purged) && topic.State(s.peer) == directory.Active {
 		r.defaulted(t, s.peer)
 	}
 	if s.introduce(news.Readers, r.self) {

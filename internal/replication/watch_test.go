@@ -55,3 +55,39 @@ func TestNewsOfManyFeedsArrivesInPartsAndCountsWhenWhole(t *testing.T) {
 		t.Fatalf("%d parts brought %d feeds", len(parts), len(watcher.feeds))
 	}
 }
+
+func TestAKeeperMustReturnWithWhatItConfirmed(t *testing.T) {
+	header := feed.Header{Topic: "t"}
+	for name, c := range map[string]struct {
+		confirmed     bool
+		held, expired feed.Ranges
+		purged        uint64
+		lost          bool
+	}{
+		"whole":                  {confirmed: true, held: feed.Span(1, 12)},
+		"expired":                {confirmed: true, held: feed.Span(5, 10), expired: feed.Span(1, 4)},
+		"purged":                 {confirmed: true, purged: 10},
+		"short":                  {confirmed: true, held: feed.Span(1, 9), lost: true},
+		"empty":                  {confirmed: true, lost: true},
+		"empty, never confirmed": {},
+	} {
+		watcher := &replica{name: "t", owner: &Replicator{headers: map[feed.ID]*feed.Header{}}, watching: []source{{peer: "a"}}}
+		watcher.setRemote("a", []feed.Holding{{Header: header, ID: header.ID(), Held: feed.Span(1, 10)}}, &wire.WatchNews{Full: true, Confirms: c.confirmed}, nil)
+		watcher.forget("a")
+		watcher.forget("a") // A redial failed.
+		var holdings []feed.Holding
+		if c.held != nil {
+			holdings = []feed.Holding{{Header: header, ID: header.ID(), Held: c.held, Expired: c.expired}}
+		}
+		purged := map[feed.ID]uint64{header.ID(): c.purged}
+		if watcher.setRemote("a", nil, &wire.WatchNews{Full: true, More: true}, purged) {
+			t.Errorf("%s: judged before all of its news was in", name)
+		}
+		if lost := watcher.setRemote("a", holdings, &wire.WatchNews{}, purged); lost != c.lost {
+			t.Errorf("%s: lost is %v, want %v", name, lost, c.lost)
+		}
+		if watcher.setRemote("a", holdings, &wire.WatchNews{}, purged) {
+			t.Errorf("%s: one loss counted twice", name)
+		}
+	}
+}

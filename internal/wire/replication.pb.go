@@ -242,6 +242,114 @@ func (x *FetchRequest) GetMaxBytes() uint32 {
 	return 0
 }
 
+// SpotCheck asks a keeper to prove that it has the batch with one message.
+type SpotCheck struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Feed     []byte                 `protobuf:"bytes,1,opt,name=feed,proto3" json:"feed,omitempty"`
+	Sequence uint64                 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// Random, so that no earlier answer serves again.
+	Challenge     []byte `protobuf:"bytes,3,opt,name=challenge,proto3" json:"challenge,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SpotCheck) Reset() {
+	*x = SpotCheck{}
+	mi := &file_replication_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SpotCheck) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SpotCheck) ProtoMessage() {}
+
+func (x *SpotCheck) ProtoReflect() protoreflect.Message {
+	mi := &file_replication_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SpotCheck.ProtoReflect.Descriptor instead.
+func (*SpotCheck) Descriptor() ([]byte, []int) {
+	return file_replication_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *SpotCheck) GetFeed() []byte {
+	if x != nil {
+		return x.Feed
+	}
+	return nil
+}
+
+func (x *SpotCheck) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *SpotCheck) GetChallenge() []byte {
+	if x != nil {
+		return x.Challenge
+	}
+	return nil
+}
+
+// SpotProof answers a SpotCheck.
+type SpotProof struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// HMAC-SHA-256 of the batch, keyed by the challenge. Empty if it is not held.
+	Digest        []byte `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SpotProof) Reset() {
+	*x = SpotProof{}
+	mi := &file_replication_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SpotProof) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SpotProof) ProtoMessage() {}
+
+func (x *SpotProof) ProtoReflect() protoreflect.Message {
+	mi := &file_replication_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SpotProof.ProtoReflect.Descriptor instead.
+func (*SpotProof) Descriptor() ([]byte, []int) {
+	return file_replication_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *SpotProof) GetDigest() []byte {
+	if x != nil {
+		return x.Digest
+	}
+	return nil
+}
+
 // WatchRequest changes the topics whose holdings a peer wants to hear of.
 type WatchRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -254,7 +362,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_replication_proto_msgTypes[3]
+	mi := &file_replication_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -266,7 +374,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_proto_msgTypes[3]
+	mi := &file_replication_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -279,7 +387,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_replication_proto_rawDescGZIP(), []int{3}
+	return file_replication_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *WatchRequest) GetTopics() []*WatchTopic {
@@ -311,7 +419,7 @@ type WatchTopic struct {
 
 func (x *WatchTopic) Reset() {
 	*x = WatchTopic{}
-	mi := &file_replication_proto_msgTypes[4]
+	mi := &file_replication_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -323,7 +431,7 @@ func (x *WatchTopic) String() string {
 func (*WatchTopic) ProtoMessage() {}
 
 func (x *WatchTopic) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_proto_msgTypes[4]
+	mi := &file_replication_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -336,7 +444,7 @@ func (x *WatchTopic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchTopic.ProtoReflect.Descriptor instead.
 func (*WatchTopic) Descriptor() ([]byte, []int) {
-	return file_replication_proto_rawDescGZIP(), []int{4}
+	return file_replication_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *WatchTopic) GetName() string {
@@ -378,7 +486,7 @@ type WatchUpdate struct {
 
 func (x *WatchUpdate) Reset() {
 	*x = WatchUpdate{}
-	mi := &file_replication_proto_msgTypes[5]
+	mi := &file_replication_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -390,7 +498,7 @@ func (x *WatchUpdate) String() string {
 func (*WatchUpdate) ProtoMessage() {}
 
 func (x *WatchUpdate) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_proto_msgTypes[5]
+	mi := &file_replication_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -403,7 +511,7 @@ func (x *WatchUpdate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchUpdate.ProtoReflect.Descriptor instead.
 func (*WatchUpdate) Descriptor() ([]byte, []int) {
-	return file_replication_proto_rawDescGZIP(), []int{5}
+	return file_replication_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *WatchUpdate) GetTopics() []*WatchNews {
@@ -441,7 +549,7 @@ type WatchNews struct {
 
 func (x *WatchNews) Reset() {
 	*x = WatchNews{}
-	mi := &file_replication_proto_msgTypes[6]
+	mi := &file_replication_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -453,7 +561,7 @@ func (x *WatchNews) String() string {
 func (*WatchNews) ProtoMessage() {}
 
 func (x *WatchNews) ProtoReflect() protoreflect.Message {
-	mi := &file_replication_proto_msgTypes[6]
+	mi := &file_replication_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -466,7 +574,7 @@ func (x *WatchNews) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchNews.ProtoReflect.Descriptor instead.
 func (*WatchNews) Descriptor() ([]byte, []int) {
-	return file_replication_proto_rawDescGZIP(), []int{6}
+	return file_replication_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *WatchNews) GetName() string {
@@ -540,7 +648,13 @@ const file_replication_proto_rawDesc = "" +
 	"\x04feed\x18\x01 \x01(\fR\x04feed\x12\x14\n" +
 	"\x05first\x18\x02 \x01(\x04R\x05first\x12\x12\n" +
 	"\x04last\x18\x03 \x01(\x04R\x04last\x12\x1b\n" +
-	"\tmax_bytes\x18\x04 \x01(\rR\bmaxBytes\"P\n" +
+	"\tmax_bytes\x18\x04 \x01(\rR\bmaxBytes\"Y\n" +
+	"\tSpotCheck\x12\x12\n" +
+	"\x04feed\x18\x01 \x01(\fR\x04feed\x12\x1a\n" +
+	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x1c\n" +
+	"\tchallenge\x18\x03 \x01(\fR\tchallenge\"#\n" +
+	"\tSpotProof\x12\x16\n" +
+	"\x06digest\x18\x01 \x01(\fR\x06digest\"P\n" +
 	"\fWatchRequest\x12,\n" +
 	"\x06topics\x18\x01 \x03(\v2\x14.peerd.v1.WatchTopicR\x06topics\x12\x12\n" +
 	"\x04sync\x18\x02 \x01(\x04R\x04sync\"`\n" +
@@ -574,30 +688,32 @@ func file_replication_proto_rawDescGZIP() []byte {
 	return file_replication_proto_rawDescData
 }
 
-var file_replication_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_replication_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_replication_proto_goTypes = []any{
 	(*BatchFrame)(nil),   // 0: peerd.v1.BatchFrame
 	(*PushAcks)(nil),     // 1: peerd.v1.PushAcks
 	(*FetchRequest)(nil), // 2: peerd.v1.FetchRequest
-	(*WatchRequest)(nil), // 3: peerd.v1.WatchRequest
-	(*WatchTopic)(nil),   // 4: peerd.v1.WatchTopic
-	(*WatchUpdate)(nil),  // 5: peerd.v1.WatchUpdate
-	(*WatchNews)(nil),    // 6: peerd.v1.WatchNews
-	(*Signed)(nil),       // 7: peerd.v1.Signed
-	(*FeedHolding)(nil),  // 8: peerd.v1.FeedHolding
+	(*SpotCheck)(nil),    // 3: peerd.v1.SpotCheck
+	(*SpotProof)(nil),    // 4: peerd.v1.SpotProof
+	(*WatchRequest)(nil), // 5: peerd.v1.WatchRequest
+	(*WatchTopic)(nil),   // 6: peerd.v1.WatchTopic
+	(*WatchUpdate)(nil),  // 7: peerd.v1.WatchUpdate
+	(*WatchNews)(nil),    // 8: peerd.v1.WatchNews
+	(*Signed)(nil),       // 9: peerd.v1.Signed
+	(*FeedHolding)(nil),  // 10: peerd.v1.FeedHolding
 }
 var file_replication_proto_depIdxs = []int32{
-	7, // 0: peerd.v1.BatchFrame.record:type_name -> peerd.v1.Signed
-	7, // 1: peerd.v1.PushAcks.records:type_name -> peerd.v1.Signed
-	4, // 2: peerd.v1.WatchRequest.topics:type_name -> peerd.v1.WatchTopic
-	6, // 3: peerd.v1.WatchUpdate.topics:type_name -> peerd.v1.WatchNews
-	8, // 4: peerd.v1.WatchNews.holdings:type_name -> peerd.v1.FeedHolding
-	7, // 5: peerd.v1.WatchNews.record:type_name -> peerd.v1.Signed
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	9,  // 0: peerd.v1.BatchFrame.record:type_name -> peerd.v1.Signed
+	9,  // 1: peerd.v1.PushAcks.records:type_name -> peerd.v1.Signed
+	6,  // 2: peerd.v1.WatchRequest.topics:type_name -> peerd.v1.WatchTopic
+	8,  // 3: peerd.v1.WatchUpdate.topics:type_name -> peerd.v1.WatchNews
+	10, // 4: peerd.v1.WatchNews.holdings:type_name -> peerd.v1.FeedHolding
+	9,  // 5: peerd.v1.WatchNews.record:type_name -> peerd.v1.Signed
+	6,  // [6:6] is the sub-list for method output_type
+	6,  // [6:6] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_replication_proto_init() }
@@ -613,7 +729,7 @@ func file_replication_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_replication_proto_rawDesc), len(file_replication_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -3,6 +3,8 @@ package placement
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -118,5 +120,35 @@ func TestAPeerThatWasCutOffBlamesNobody(t *testing.T) {
 	}
 	if now := settle(t, c, "chat", 3, nil); len(cluster.Without(now, keepers...)) > 0 {
 		t.Errorf("the topic moved from %v to %v", keepers, now)
+	}
+}
+
+func TestAKeeperThatReturnsWithoutItsDataDefaultsOnce(t *testing.T) {
+	t.Parallel()
+	c := cluster.New(t, "--repair-delay=1h")
+	peers := c.Start(3)
+	topics := topicNames(20)
+	for _, topic := range topics {
+		peers[0].PublishReplicated(topic, kibibytes(topic, 100)...)
+	}
+	settleAll := func() {
+		for _, topic := range topics {
+			settle(t, c, topic, 3, nil)
+		}
+	}
+	settleAll()
+	intact, emptied := peers[1], peers[2]
+	intact.Restart()
+	settleAll()
+
+	emptied.Kill()
+	if err := os.RemoveAll(filepath.Join(emptied.Data, "db")); err != nil {
+		t.Fatal(err)
+	}
+	emptied.Start()
+	settleAll()
+	penalised, spared := opinion(t, peers[0], emptied), opinion(t, peers[0], intact)
+	if penalised.Defaults != 1 || spared.Defaults != 0 || penalised.Trust >= spared.Trust {
+		t.Errorf("the emptied keeper is rated %+v,\nand the one that only restarted %+v", penalised, spared)
 	}
 }
