@@ -20,6 +20,9 @@ const (
 	// maxFormer bounds the absent former keepers that a topic lists. One that
 	// returns after being forgotten hands its copy over like any other peer.
 	maxFormer = 8
+	// spareHours is how long a keeper must have been watched for its failure to
+	// earn the topic a spare copy.
+	spareHours = 6
 )
 
 // decision is the working state of one call to Plan or Choose.
@@ -155,6 +158,10 @@ func (d *decision) trim() {
 	d.rateStaying()
 	for len(ready) > d.topic.Replicas {
 		o := weakest(ready)
+		if wait := spareFor(o, ready); wait > 0 && len(ready) == d.topic.Replicas+1 {
+			d.plan.Recheck = min(wait, cmp.Or(d.plan.Recheck, wait))
+			break
+		}
 		d.act(o, Leaving, CauseSurplus, "the topic has %d copies and needs %d; %s", len(ready), d.topic.Replicas, d.weakness(o, ready))
 		ready = without(ready, o)
 	}
@@ -168,6 +175,23 @@ func (d *decision) trim() {
 			d.act(o, Leaving, CauseSurplus, "the topic has enough steadier keepers than %s (%s)", o.label(), standing(o))
 		}
 	}
+}
+
+// spareFor returns how long the weakest of the keepers should stay as a spare:
+// while any of them is on probation. The copy is already paid for, and saves
+// making one at the next failure. A keeper that a move is meant to retire is no
+// spare, and a young network has too little history to call a failure unusual.
+func spareFor(weakest *option, keepers []*option) time.Duration {
+	if unsteady(weakest) || weakest.zoneMates > 0 {
+		return 0
+	}
+	var wait time.Duration
+	for _, o := range keepers {
+		if o.score.Hours >= spareHours {
+			wait = max(wait, o.score.Probation)
+		}
+	}
+	return wait
 }
 
 func (d *decision) weakness(o *option, keepers []*option) string {

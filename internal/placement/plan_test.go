@@ -70,6 +70,48 @@ func TestOneLostKeeperMakesOneCopyAndItsReturnNone(t *testing.T) {
 	})
 }
 
+func TestReturningCopyStaysAsASpareDuringProbation(t *testing.T) {
+	const day = 24 * time.Hour
+	withSpare := func() *network {
+		n := newNetwork(t, trust.Survival, "abcdef", "abc")
+		n.pass(day)
+		n.kill("a")
+		n.pass(time.Hour)
+		n.expect(1, 3)
+		n.start("a")
+		n.expect(1, 4)
+		return n
+	}
+
+	n := withSpare()
+	wait := n.plan().Recheck
+	if wait != 14*day-time.Hour {
+		t.Fatalf("the spare is reviewed in %v, want 14 days after the failure", wait)
+	}
+	n.pass(wait)
+	n.expect(1, 3)
+
+	n = withSpare()
+	n.kill("b")
+	n.pass(time.Hour)
+	n.expect(1, 3) // The spare saves a copy.
+
+	n = withSpare()
+	n.kill("b")
+	n.start("b")
+	n.set("e", Active)
+	n.expect(1, 4) // Two keepers on probation earn no second spare.
+
+	n = withSpare()
+	for range 10 {
+		n.kill("a")
+		n.start("a")
+	}
+	if keepers := n.expect(1, 3); keepers[0] == 'a' {
+		t.Errorf("keepers are %q, want the flapper retired", keepers)
+	}
+}
+
 func TestLastCopyOnlineIsRepairedAtOnce(t *testing.T) {
 	eachModel(t, "abcdef", "abc", func(n *network) {
 		n.kill("a")

@@ -14,6 +14,8 @@ const (
 	// sameOutage is how many seconds apart two failures may be and still count
 	// as one event. It covers heartbeat jitter and synchronised clocks.
 	sameOutage = 5
+	// probationHours is how long a failure counts as recent.
+	probationHours = 14 * 24.0
 )
 
 // Outages holds when a peer last failed, latest first, in Unix seconds modulo
@@ -52,6 +54,19 @@ func (l *Ledger) wallSeconds(now time.Duration) uint32 {
 		return 0
 	}
 	return uint32(l.cfg.Epoch.Add(now).Unix())
+}
+
+// probation returns what is left of probationHours since the latest outage.
+// Dates in the future come from a wrong clock or a liar, and would never run out.
+func (l *Ledger) probation(outages *Outages, now time.Duration) time.Duration {
+	wall := l.wallSeconds(now)
+	for _, at := range used(outages[:]) {
+		if at <= wall {
+			length := seconds(probationHours * 3600 / l.cfg.TimeScale)
+			return max(0, length-time.Duration(wall-at)*time.Second)
+		}
+	}
+	return 0
 }
 
 // poolOutages merges the observers' failure times, each event once. A report

@@ -44,6 +44,7 @@ func (l *Ledger) Score(subject peer.ID, now time.Duration, further ...Report) Sc
 	case Survival:
 		score.Departures, score.Hours = l.pool(own, reports)
 		score.Outages = poolOutages(&own, score.Departures, score.Hours, e.heard, e.landmarks, further)
+		score.Probation = l.probation(&score.Outages, now)
 		score.Risk = hazard(score.Departures, score.Hours)
 		score.Trust = math.Exp(-score.Risk)
 	case Share:

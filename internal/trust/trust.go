@@ -69,6 +69,8 @@ type Score struct {
 	Departures, Hours float64
 	// Outages are its latest failures, under Survival only.
 	Outages Outages
+	// Probation is how much longer the latest of them counts as recent.
+	Probation time.Duration
 	// Global says that other peers' reports went into the score.
 	Global bool
 	// Lt and Gt are the local and global values of the Share model, whichever
