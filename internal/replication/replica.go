@@ -85,9 +85,9 @@ type remoteHolding struct {
 // handled is what the peer has or has had until it expired.
 func (h remoteHolding) handled() feed.Ranges { return h.held.Union(h.expired) }
 
-// accountsFor reports whether each of the messages is still held, or was expired or purged.
+// accountsFor reports whether each of the messages is still held, or has expired or been purged.
 func (h remoteHolding) accountsFor(messages feed.Ranges, purged uint64) bool {
-	return h.handled().Union(feed.Span(1, purged)).Covers(messages)
+	return h.handled().Union(feed.Span(1, max(purged, h.lapsed))).Covers(messages)
 }
 
 var nothingHeld = &feed.Holding{}

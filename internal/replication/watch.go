@@ -228,7 +228,7 @@ func (r *Replicator) applyNews(s *session, news *wire.WatchNews) error {
 		return err
 	}
 	topic := r.Directory.Topic(t.name)
-	if t.setRemote(s.peer, holdings, news, topic.Purged) && topic.State(s.peer) == directory.Active {
+	if t.setRemote(s.peer, holdings, news, topic.Purged) && topic.State(s.peer) == directory.Active && topic.State(r.self).Keeps() {
 		r.defaulted(t, s.peer)
 	}
 	if s.introduce(news.Readers, r.self) {

@@ -59,13 +59,14 @@ func TestNewsOfManyFeedsArrivesInPartsAndCountsWhenWhole(t *testing.T) {
 func TestAKeeperMustReturnWithWhatItConfirmed(t *testing.T) {
 	header := feed.Header{Topic: "t"}
 	for name, c := range map[string]struct {
-		confirmed     bool
-		held, expired feed.Ranges
-		purged        uint64
-		lost          bool
+		confirmed      bool
+		held, expired  feed.Ranges
+		purged, lapsed uint64
+		lost           bool
 	}{
 		"whole":                  {confirmed: true, held: feed.Span(1, 12)},
 		"expired":                {confirmed: true, held: feed.Span(5, 10), expired: feed.Span(1, 4)},
+		"expired elsewhere":      {confirmed: true, held: feed.Span(11, 12), lapsed: 10},
 		"purged":                 {confirmed: true, purged: 10},
 		"short":                  {confirmed: true, held: feed.Span(1, 9), lost: true},
 		"empty":                  {confirmed: true, lost: true},
@@ -77,7 +78,7 @@ func TestAKeeperMustReturnWithWhatItConfirmed(t *testing.T) {
 		watcher.forget("a") // A redial failed.
 		var holdings []feed.Holding
 		if c.held != nil {
-			holdings = []feed.Holding{{Header: header, ID: header.ID(), Held: c.held, Expired: c.expired}}
+			holdings = []feed.Holding{{Header: header, ID: header.ID(), Held: c.held, Expired: c.expired, Lapsed: c.lapsed}}
 		}
 		purged := map[feed.ID]uint64{header.ID(): c.purged}
 		if watcher.setRemote("a", nil, &wire.WatchNews{Full: true, More: true}, purged) {

@@ -149,6 +149,7 @@ func (w *world) keeperWiped(n *node) {
 }
 
 func (w *world) keeperReturned(n *node) {
+	noticed := map[*node]bool{}
 	for _, t := range slices.Clone(n.topics) {
 		m := t.member(n)
 		if m.complete {
@@ -163,7 +164,7 @@ func (w *world) keeperReturned(n *node) {
 			w.setState(t, n, placement.Gone)
 		case m.state == placement.Active && !m.complete:
 			m.state = placement.Joining
-			w.spotCheck(t, n)
+			w.noticeDefault(t, n, noticed)
 		}
 		w.catchUp(t)
 		w.review(t)
@@ -175,10 +176,11 @@ func (w *world) keeperReturned(n *node) {
 	w.unfilled = w.unfilled[:0]
 }
 
-// spotCheck lets the other keepers find that n lost what it had acknowledged.
-func (w *world) spotCheck(t *topic, n *node) {
+// noticeDefault lets the other keepers find, once each, that n lost what it had acknowledged.
+func (w *world) noticeDefault(t *topic, n *node, noticed map[*node]bool) {
 	for _, m := range t.members {
-		if w.usesTrust() && m.keeps() && m.node.up {
+		if w.usesTrust() && m.keeps() && m.node.up && !noticed[m.node] {
+			noticed[m.node] = true
 			m.node.ledger.Defaulted(n.id, w.now)
 		}
 	}
