@@ -155,7 +155,7 @@ func (n *Node) Run(ctx context.Context) error {
 	// Each stage stops before those that it relies on.
 	err := runStages(ctx,
 		[]service{n.server.Run},
-		[]service{n.topics.Run, n.repair.Run, n.manageStorage, n.adoption},
+		[]service{n.topics.Run, n.repair.Run, n.manageStorage, n.adoption, returnIdleMemory},
 		[]service{n.replicator.Run, n.directory.Run, n.reputation.Run, n.overlay.Run},
 		[]service{n.store.Run},
 	)

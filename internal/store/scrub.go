@@ -10,6 +10,8 @@ import (
 )
 
 const (
+	// scrubFeedPause keeps a pass over many small topics to about 1% of a core.
+	scrubFeedPause  = 3 * time.Millisecond
 	firstScrubDelay = time.Second
 	// A scrub reads in pieces, at most this fast and for at most a tenth of the time.
 	scrubPieceBytes     = 1 << 20
@@ -49,6 +51,7 @@ func (s *Store) scrub(ctx context.Context) error {
 	}
 	var owed time.Duration
 	for _, state := range s.feeds.all() {
+		owed += scrubFeedPause
 		for next := state.Held.Next(1); next != 0; {
 			started := time.Now()
 			batches, err := s.Read(state.ID, next, feed.MaxSequence, scrubPieceBytes)
