@@ -14,7 +14,7 @@ import (
 	"github.com/peerd-net/peerd/api"
 )
 
-// docs/api.md states these limits.
+// docs/guarantees.md states these limits.
 const (
 	maxHeaderBytes    = 64 << 10
 	maxJSONBytes      = 64 << 10

@@ -54,7 +54,7 @@ type Plan struct {
 	Bytes  int64
 	// Unfilled says that a keeper is wanted and no peer is eligible.
 	Unfilled bool
-	// Recheck, unless zero, is when an absent keeper's repair delay runs out.
+	// Recheck, unless zero, is when an absent keeper's repair delay or a spare's time runs out.
 	Recheck time.Duration
 }
 

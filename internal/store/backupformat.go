@@ -109,12 +109,6 @@ func (r *frameReader) frame() (kind byte, content []byte, err error) {
 	return head[0], content[:length], nil
 }
 
-// ReadManifest reads the start of a backup. It may read further ahead in r.
-func ReadManifest(r io.Reader) (Manifest, error) {
-	_, manifest, err := openBackup(r)
-	return manifest, err
-}
-
 // CheckBackup reads a whole backup and verifies its checksums and its end.
 func CheckBackup(r io.Reader) (Manifest, error) {
 	frames, manifest, err := openBackup(r)

@@ -19,8 +19,8 @@ const (
 )
 
 // Outages holds when a peer last failed, latest first, in Unix seconds modulo
-// 2^32; the unused end is zero. The times are only ever matched against each
-// other, so an observer with a wrong clock at worst hides a coincidence.
+// 2^32; the unused end is zero. An observer with a wrong clock at worst hides
+// a coincidence, or changes how long a spare copy stays.
 type Outages [pooledOutages]uint32
 
 // Overlap says how far two peers fail together, from 0 towards 1: the failures
