@@ -120,6 +120,7 @@ func (p *publisher) run(ctx context.Context) {
 		for _, r := range incoming {
 			w := p.writer(r.Topic)
 			w.waiting, w.waitingBytes = append(w.waiting, r), w.waitingBytes+r.size
+			w.arrived.Add(1)
 			if len(due) == 0 || due[len(due)-1] != w {
 				due = append(due, w)
 			}

@@ -52,10 +52,19 @@ type writer struct {
 	preparing atomic.Bool
 	inFlight  atomic.Int32
 	gathering atomic.Bool
+	arrived   atomic.Int64 // Counts requests.
+	returning atomic.Pointer[returning]
 	// broken ends the feed, because one of its batches could not be stored.
 	broken atomic.Bool
 	// unsyncedKeys holds the idempotency keys that the store cannot yet answer for.
 	unsyncedKeys sync.Map
+}
+
+// returning is the hope that callers who were just answered will publish again.
+// Those that share a batch get twice the rate of two groups that take turns.
+type returning struct {
+	arrived int64 // The count once all are back.
+	until   time.Time
 }
 
 // flush makes batches of what is waiting, unless that should wait longer.
@@ -110,11 +119,15 @@ func (w *writer) prepare(ctx context.Context) bool {
 	return started
 }
 
-// gather reports whether to wait for the batch in flight, and arranges to be resumed.
+// gather reports whether to wait for the batch in flight or for its callers'
+// next requests, and arranges to be resumed.
 func (w *writer) gather() bool {
 	w.gathering.Store(true) // Before looking, or a landing in between would be missed.
 	left := gatherAtMost - time.Since(w.sealedAt)
-	if w.inFlight.Load() == 0 || w.waitingBytes >= gatherBytes || left <= 0 {
+	if w.inFlight.Load() == 0 {
+		left = min(left, w.returning.Load().left(w.arrived.Load()))
+	}
+	if w.waitingBytes >= gatherBytes || left <= 0 {
 		w.gathering.Store(false)
 		return false
 	}
@@ -126,14 +139,23 @@ func (w *writer) gather() bool {
 	return true
 }
 
+func (r *returning) left(arrived int64) time.Duration {
+	if r == nil || arrived >= r.arrived {
+		return 0
+	}
+	return time.Until(r.until)
+}
+
 func (w *writer) wakeIfGathering() {
 	if w.gathering.Swap(false) {
 		w.resume(w)
 	}
 }
 
-// landed is called when a batch's first request has been answered.
-func (w *writer) landed() {
+// landed is called just before a batch's first request is answered.
+func (w *writer) landed(requests int, sealedAt time.Time) {
+	now := time.Now()
+	w.returning.Store(&returning{arrived: w.arrived.Load() + int64(requests), until: now.Add(now.Sub(sealedAt) / 2)})
 	if w.inFlight.Add(-1) == 0 {
 		w.wakeIfGathering()
 	}
@@ -203,7 +225,8 @@ func (w *writer) append(requests []*request, keyed bool) error {
 		}
 	}
 	w.inFlight.Add(1)
-	f := newFlight(w.publisher, batch, slices.Clone(requests), w.landed)
+	count, sealedAt := len(requests), w.sealedAt
+	f := newFlight(w.publisher, batch, slices.Clone(requests), func() { w.landed(count, sealedAt) })
 	// A keyed batch is synced before it is sent. Otherwise a crash could lose the
 	// key but not the message, and the retry would be a duplicate.
 	if !keyed {
