@@ -82,6 +82,11 @@ func Open(o Options) (*DB, error) {
 	if err := os.MkdirAll(o.Dir, 0o700); err != nil {
 		return nil, err
 	}
+	return openWithRoom(o, FreeBytes(o.Dir))
+}
+
+// openWithRoom allows for another program taking the free space meanwhile.
+func openWithRoom(o Options, freeBytes int64) (*DB, error) {
 	found, err := inspect(o.Dir)
 	if err != nil {
 		return nil, err
@@ -90,17 +95,28 @@ func Open(o Options) (*DB, error) {
 		return nil, err
 	}
 	db := &DB{Options: o, replaying: true, files: map[uint32]*os.File{}}
-	if db.ReadOnly = o.ReadOnly || FreeBytes(o.Dir) < headroom(found.walBytes, found.tableBytes); db.ReadOnly {
+	needed := headroom(found.walBytes, found.tableBytes)
+	if db.ReadOnly = o.ReadOnly || freeBytes < needed; db.ReadOnly {
 		if !found.exists && o.ReadOnly {
 			return nil, fmt.Errorf("%w: %s is empty", ErrDamaged, o.Dir)
 		} else if !found.exists {
 			return nil, fmt.Errorf("%w: there is no room for a database in %s; free some space", ErrFull, o.Dir)
 		}
-	} else if err := found.prepareForWriting(); err != nil {
-		return nil, err
+	} else {
+		err = found.prepareForWriting()
 	}
-	if err := guard(db.openBadger); err != nil {
+	if err == nil {
+		err = guard(db.openBadger)
+	}
+	switch {
+	case err == nil:
+	case db.ReadOnly || FreeBytes(o.Dir) >= needed:
 		return nil, err
+	case found.walBytes > logHeaderBytes:
+		// Badger may still be flushing that log, so this process must not try again.
+		return nil, fmt.Errorf("the disk filled while %s was being opened; start again", o.Dir)
+	default: // A memory fault here comes from the full disk, not from damage.
+		return nil, errors.Join(fmt.Errorf("%w: the disk filled while %s was being opened", ErrFull, o.Dir), found.removeNewLogs())
 	}
 	db.walBytes.Store(found.walBytes)
 	if err := guard(db.start); err != nil {

@@ -234,6 +234,21 @@ func (in *inspection) prepareForWriting() error {
 	return os.WriteFile(in.logPath(last+1), make([]byte, logHeaderBytes), 0o600)
 }
 
+// removeNewLogs removes the value log files that a failed opening created. They
+// are empty, and may lack even the block that Badger would read a header from.
+func (in *inspection) removeNewLogs() error {
+	now, err := list(in.dir)
+	if err != nil {
+		return err
+	}
+	for _, id := range now.logs {
+		if !slices.Contains(in.logs, id) {
+			err = errors.Join(err, os.Remove(in.logPath(id)))
+		}
+	}
+	return err
+}
+
 // resetLogHeader zeroes the id of the encryption key.
 func resetLogHeader(path string) error {
 	file, err := os.OpenFile(path, os.O_RDWR, 0)
