@@ -41,6 +41,7 @@ type dutyState struct {
 	// The rest belongs to the worker.
 	heldBefore map[feed.ID]feed.Ranges
 	releasedAt time.Time
+	rescuedAt  time.Time
 }
 
 func newDutyQueue() *dutyQueue { return &dutyQueue{wake: wake.New()} }
@@ -110,7 +111,7 @@ func (r *Replicator) tend(ctx context.Context, t *replica) time.Duration {
 		r.Logger.Debug("cannot drop purged messages yet", "topic", t.name, "error", err)
 		return retryDelay
 	}
-	next := r.rewatch(t)
+	next := min(r.rewatch(t), r.rescue(ctx, t, topic))
 	defer r.measureExposure(t)
 	switch state := topic.State(r.self); {
 	case state.Keeps():

@@ -152,3 +152,28 @@ func TestMessagesOutliveTheirPublisherAndTheFirstPeer(t *testing.T) {
 		t.Error("the last keeper reports nothing stored")
 	}
 }
+
+func TestAMessageLeftOnlyInAReadersMemoryReachesTheKeepers(t *testing.T) {
+	t.Parallel()
+	c := cluster.New(t, "--repair-delay=1h")
+	keepers := c.Start(3)
+	others := c.Start(2, "--no-keep")
+	publisher, reader := others[0], others[1]
+	publisher.PublishReplicated("chat", "kept")
+	c.AwaitCopies(reader, "chat", 3)
+	for _, p := range keepers {
+		p.Stop()
+	}
+	publisher.Publish("chat", "stranded")
+	stream := reader.Open("chat", "since=all&follow=true")
+	defer stream.Close()
+	for stream.Take(1)[0] != "stranded" {
+	}
+	publisher.Wipe()
+	for _, p := range keepers {
+		p.Start()
+	}
+	for _, p := range keepers {
+		p.AwaitMessages("chat", []string{"kept", "stranded"})
+	}
+}
