@@ -148,8 +148,7 @@ func detectAddresses(bound ma.Multiaddr) []ma.Multiaddr {
 	if !manet.IsIPUnspecified(bound) {
 		return []ma.Multiaddr{bound}
 	}
-	addrs, _ := manet.ResolveUnspecifiedAddress(bound, nil) // No interface, no address.
-	addrs = slices.DeleteFunc(addrs, manet.IsIP6LinkLocal)
+	addrs, _ := manet.ResolveUnspecifiedAddresses([]ma.Multiaddr{bound}, nil) // No interface, no address.
 	if outer := slices.DeleteFunc(slices.Clone(addrs), manet.IsIPLoopback); len(outer) > 0 {
 		addrs = outer
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/peerd-net/peerd/api"
@@ -140,6 +141,21 @@ func TestOldDiskImagePublishesBeforeItReconnects(t *testing.T) {
 
 	for _, m := range machines {
 		m.AwaitMessages("log", slices.Concat(old, recent, fresh))
+	}
+}
+
+// It is alone, because a second peer would tell it its address by dialling back.
+func TestLonePeerInvitesToItsCurrentAddress(t *testing.T) {
+	t.Parallel()
+	m := newLab(t).start(1)[0]
+	for range 2 {
+		cluster.Await(t, "it advertises its interface", func(context.Context) error {
+			return cluster.Diff(cluster.Get[api.Status](m.Peer, "/v1/status").Addresses, []string{m.address()})
+		})
+		if invitation := m.Output(nil, "invite"); !strings.Contains(invitation, "--join "+m.address()+" ") {
+			t.Fatalf("got %q, want an invitation to %s", invitation, m.address())
+		}
+		m.host.changeAddress()
 	}
 }
 
