@@ -6,6 +6,7 @@ import (
 
 	"github.com/peerd-net/peerd/internal/directory"
 	"github.com/peerd-net/peerd/internal/feed"
+	"github.com/peerd-net/peerd/internal/store"
 )
 
 // Past is what a new batch has to follow.
@@ -69,4 +70,37 @@ func (r *Replicator) Inform(ctx context.Context, topic string) {
 	view := r.Open(topic, false, func() {})
 	defer view.Close()
 	r.Refresh(ctx, []*View{view})
+}
+
+// witness makes consecutive batches that are not stored here readable. It first
+// syncs this peer's vector clock, so that what it publishes follows what it
+// delivered even across a crash.
+func (r *Replicator) witness(t *replica, batches []*feed.Batch, done func()) {
+	last := batches[len(batches)-1]
+	t.mu.Lock()
+	f := t.feed(last.Feed, &last.Header)
+	seen := f.seen >= last.Last
+	t.mu.Unlock()
+	for _, b := range batches {
+		r.remember(t, b, true)
+	}
+	if seen {
+		done()
+		return
+	}
+	r.Store.Submit(store.Write{Witness: []*feed.Batch{last}}, func(error) {
+		t.mu.Lock()
+		t.touch(f)
+		t.see(f, last.Last, last.Clock)
+		t.mu.Unlock()
+		done()
+	})
+}
+
+// Witness returns once what this peer publishes will follow the consecutive
+// batches, which only other peers store.
+func (r *Replicator) Witness(batches ...*feed.Batch) {
+	done := make(chan struct{})
+	r.witness(r.replica(batches[0].Topic), batches, func() { close(done) })
+	<-done
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/peerd-net/peerd/internal/feed"
-	"github.com/peerd-net/peerd/internal/store"
 )
 
 // maxGossipBytes is the largest batch that is gossiped. Readers hear of a larger
@@ -48,29 +47,4 @@ func (r *Replicator) heard(t *replica, from peer.ID, data []byte) bool {
 	}
 	r.witness(t, []*feed.Batch{b}, func() {})
 	return true
-}
-
-// witness makes consecutive batches that are not stored here readable. It first
-// syncs this peer's vector clock, so that what it publishes follows what it
-// delivered even across a crash. On a full disk reads go on without that.
-func (r *Replicator) witness(t *replica, batches []*feed.Batch, done func()) {
-	last := batches[len(batches)-1]
-	t.mu.Lock()
-	f := t.feed(last.Feed, &last.Header)
-	seen := f.seen >= last.Last
-	t.mu.Unlock()
-	for _, b := range batches {
-		r.remember(t, b, true)
-	}
-	if seen {
-		done()
-		return
-	}
-	r.Store.Submit(store.Write{Witness: []*feed.Batch{last}}, func(error) {
-		t.mu.Lock()
-		t.touch(f)
-		t.see(f, last.Last, last.Clock)
-		t.mu.Unlock()
-		done()
-	})
 }

@@ -157,9 +157,8 @@ func (v *View) Fetch(ctx context.Context, id feed.ID, want feed.Range, maxBytes 
 		if err != nil {
 			return nil, err
 		}
-		batches, witnessed := withoutAges(stored), make(chan struct{})
-		r.witness(t, batches, func() { close(witnessed) })
-		<-witnessed
+		batches := withoutAges(stored)
+		r.Witness(batches...)
 		return batches, nil
 	})
 	select {

@@ -57,6 +57,9 @@ func groupSize(writes []pending) int {
 // commitGroup commits writes together or, if one of them is refused, singly.
 func (s *Store) commitGroup(writes []pending) {
 	err := s.applyWrites(writes)
+	if errors.Is(err, ErrFull) {
+		s.noteWitnessed(writes)
+	}
 	if err == nil || len(writes) == 1 || s.db.Failure() != nil {
 		finishAll(writes, err)
 		return

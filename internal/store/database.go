@@ -67,6 +67,8 @@ func (s *Store) load() error {
 	if err := s.db.Replay(s.redo); err != nil {
 		return err
 	}
+	_, noted := s.notedChange().entries()
+	s.publish(noted)
 	return ignoreFull(s.saveClock(true))
 }
 

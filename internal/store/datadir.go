@@ -22,6 +22,7 @@ const (
 	lockName       = "LOCK"
 	identityName   = "identity.key"
 	networkKeyName = "network.key"
+	notebookName   = "NOTEBOOK"
 	databaseName   = "db"
 	rebuildName    = "db.rebuilding"
 	restoreName    = "db.restoring"

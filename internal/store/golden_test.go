@@ -27,8 +27,9 @@ func TestFormat1StillOpens(t *testing.T) {
 	for range 4 {
 		p.batch(2, 150)
 	}
+	noted := newPublisher("golden", 2)
 	if *writeGolden {
-		makeGolden(t, p, networkKey)
+		makeGolden(t, p, noted, networkKey)
 	}
 	archive, err := zip.OpenReader(goldenPath)
 	must(t, err)
@@ -54,10 +55,13 @@ func TestFormat1StillOpens(t *testing.T) {
 		if key, _ := s.NetworkKey(); name == "data" && (!bytes.Equal(key, networkKey) || !s.Identity().Equal(publisherKey)) {
 			t.Error("the keys changed")
 		}
+		if h := s.Holding(noted.id()); name == "data" && (h == nil || h.High != 3) {
+			t.Errorf("the notebook gave %+v", h)
+		}
 	}
 }
 
-func makeGolden(t *testing.T, p *publisher, networkKey []byte) {
+func makeGolden(t *testing.T, p, noted *publisher, networkKey []byte) {
 	dir := t.TempDir()
 	must(t, keyFile(dir, identityName).write(hex.EncodeToString(publisherKey.Seed())))
 	s := open(t, Config{Dir: dir})
@@ -69,6 +73,7 @@ func makeGolden(t *testing.T, p *publisher, networkKey []byte) {
 	must(t, s.Expire("golden", Retention{MaxAge: time.Hour}))
 	must(t, s.reopen())
 	must(t, s.Commit(writeOf(p.batches[2:]...)))
+	witnessOnFullDisk(t, s, noted)
 	var backup bytes.Buffer
 	must(t, s.Backup(t.Context(), &backup))
 	content := map[string][]byte{"backup": backup.Bytes()}

@@ -5,10 +5,13 @@ import (
 	"crypto/ed25519"
 	"crypto/rand"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+
+	"github.com/peerd-net/peerd/internal/store/kv"
 )
 
 const keyBytes = 32
@@ -37,6 +40,9 @@ func (s *Store) loadFiles() error {
 		return err
 	}
 	s.networkKey = decodeKey(networkKey)
+	if err := errors.Join(s.notebook.open(filepath.Join(dir, notebookName)), kv.SyncDir(dir)); err != nil {
+		s.log.Warn("cannot set space aside for a full disk; the next start will try again", "cause", err)
+	}
 	return os.RemoveAll(filepath.Join(dir, restoreName))
 }
 

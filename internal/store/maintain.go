@@ -68,6 +68,9 @@ func (m *maintainer) step(ctx context.Context) error {
 	if err := m.update(func() error { return m.saveClock(false) }); ignoreFull(err) != nil {
 		return err
 	}
+	if err := m.update(m.emptyNotebook); ignoreFull(err) != nil {
+		return err
+	}
 	m.space.mu.Lock()
 	written, short := m.space.written, m.space.short
 	m.space.short = false

@@ -13,7 +13,8 @@ import (
 type Write struct {
 	// Batches that are expired or already held, even in part, are skipped.
 	Batches []Aged
-	// Witness records headers and raises High and Clock, storing no messages.
+	// Witness records headers and raises High and Clock, storing no messages. It is
+	// durable even if the write ends with ErrFull.
 	Witness []*feed.Batch
 	// Learn records headers and raises Lapsed.
 	Learn   []feed.Holding

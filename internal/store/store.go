@@ -70,6 +70,7 @@ type Store struct {
 	dbDir string
 	// unindexed was held until its keys went missing. It belongs to the writer.
 	unindexed map[feed.ID]feed.Ranges
+	notebook  notebook
 }
 
 // Open locks the data directory, creating it if needed, and loads the holdings.
@@ -84,7 +85,7 @@ func Open(cfg Config) (*Store, error) {
 		err = s.openOrRebuild()
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("open data directory %s: %w", cfg.Dir, err), s.lock.Close())
+		return nil, errors.Join(fmt.Errorf("open data directory %s: %w", cfg.Dir, err), s.notebook.close(), s.lock.Close())
 	}
 	s.metrics.register(cfg.Metrics, s)
 	return s, nil
@@ -129,7 +130,7 @@ func (s *Store) Close() error {
 	defer s.writing.Unlock()
 	s.using.Lock()
 	defer s.using.Unlock()
-	err := s.closeDatabase()
+	err := errors.Join(s.closeDatabase(), s.notebook.close())
 	if s.lock != nil {
 		err = errors.Join(err, s.lock.Close())
 	}

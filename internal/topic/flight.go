@@ -34,7 +34,9 @@ type flight struct {
 	// local is set once this peer's own fsync has ended, with localErr if it failed.
 	local    bool
 	localErr error
-	copies   []copyState
+	// witnessed is set once a batch that only others could store is in the vector clock.
+	witnessed bool
+	copies    []copyState
 	// widened is set once stand-ins were sought without waiting for a tick.
 	widened bool
 }
@@ -166,6 +168,11 @@ func (f *flight) settle() {
 		f.mu.Unlock()
 		return
 	}
+	if f.needsWitness() {
+		f.timer.Reset(0) // The caller must not block.
+		f.mu.Unlock()
+		return
+	}
 	t, now := f.tally(), time.Now()
 	var due []*request
 	wantsMore := false
@@ -207,12 +214,31 @@ func (f *flight) settle() {
 
 // tick enforces deadlines, and looks further for copies that were asked for by number.
 func (f *flight) tick() {
+	f.witness()
 	f.widen()
 	f.mu.Lock()
 	if len(f.requests) > 0 {
 		f.timer.Reset(f.nextTick(time.Now()))
 	}
 	f.settle()
+}
+
+// needsWitness reports that the batch is stored elsewhere and this peer's disk has
+// no trace of it. Answered now, it could be overtaken by the next. The caller holds mu.
+func (f *flight) needsWitness() bool {
+	return f.localErr != nil && !f.witnessed && f.tally().copies > 0
+}
+
+func (f *flight) witness() {
+	f.mu.Lock()
+	needed := f.needsWitness()
+	f.mu.Unlock()
+	if needed {
+		f.Replicator.Witness(f.batch)
+		f.mu.Lock()
+		f.witnessed = true
+		f.mu.Unlock()
+	}
 }
 
 func (f *flight) nextTick(now time.Time) time.Duration {

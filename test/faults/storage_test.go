@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,8 +11,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/peerd-net/peerd/api"
 	"github.com/peerd-net/peerd/test/cluster"
@@ -89,6 +93,71 @@ func TestFullDiskRefusesPublishesAndRecovers(t *testing.T) {
 	awaitRoom("log")
 	m.Restart()
 	requireReadable("log")
+}
+
+func TestOrderSurvivesACrashOnAFullDisk(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	keeper := l.start(1)[0]
+	m, disk := l.add("--no-keep"), mountTmpfs(t, 256<<20)
+	m.Data = filepath.Join(disk, "data")
+	l.boot()
+	keeper.Configure("own", `{"replicas":1}`)
+	keeper.Configure("heard", `{"replicas":1}`)
+
+	// The disk fills under publishes that the keeper still stores.
+	var publishers errgroup.Group
+	var acknowledged atomic.Int64
+	for range 8 {
+		publishers.Go(func() error {
+			for range 1000 { // More than the disk holds.
+				if _, err := m.TryPublish(t.Context(), "own", "", bytes.Repeat([]byte("."), 300<<10)); err != nil {
+					return err
+				}
+				acknowledged.Add(1)
+			}
+			return nil
+		})
+	}
+	cluster.Await(t, "publishing to be under way", func(context.Context) error {
+		if acknowledged.Load() < 16 {
+			return errors.New("it is not")
+		}
+		return nil
+	})
+	free := fill(t, disk)
+	if err := publishers.Wait(); !errors.Is(err, api.CodeStorageFull) {
+		t.Fatalf("publishing ended with %v, want a full disk", err)
+	}
+	m.Restart() // Gives up the blocks that the database had in hand.
+	freeAgain := fill(t, disk)
+	questions := cluster.Lines("question", 5)
+	for _, question := range questions {
+		keeper.PublishReplicated("heard", question)
+	}
+	must(t, cluster.Diff(m.Read("heard", "").Payloads(), questions))
+
+	// It returns with nobody to remind it.
+	m.Kill()
+	all(free, freeAgain)()
+	heal := l.cutOff(m)
+	m.Start()
+	m.Publish("own", "last")
+	m.Publish("heard", "answer")
+	heal()
+	want := append(questions, "answer")
+	keeper.AwaitMessages("heard", want)
+	must(t, cluster.Diff(keeper.Read("heard", "").Payloads(), want))
+	var own []string
+	cluster.Await(t, "the last message to be handed over", func(context.Context) error {
+		if own = keeper.Read("own", "").Payloads(); !slices.Contains(own, "last") {
+			return errors.New("it is not")
+		}
+		return nil
+	})
+	if before := slices.Index(own, "last"); int64(before) < acknowledged.Load() {
+		t.Errorf("the last message follows only %d of the %d acknowledged before it", before, acknowledged.Load())
+	}
 }
 
 func TestDamageIsFoundAndHealed(t *testing.T) {
