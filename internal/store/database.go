@@ -2,6 +2,7 @@ package store
 
 import (
 	"errors"
+	"runtime/debug"
 	"time"
 
 	"github.com/peerd-net/peerd/internal/feed"
@@ -156,6 +157,7 @@ func (s *Store) reopen() error {
 		if err := s.closeDatabase(); err != nil {
 			return err
 		}
+		debug.FreeOSMemory() // Or the old memtable and the new would both be resident.
 		return s.openOrRebuild()
 	})
 }
