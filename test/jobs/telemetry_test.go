@@ -16,7 +16,7 @@ import (
 	"github.com/peerd-net/peerd/test/cluster"
 )
 
-var restartAll = flag.Bool("restart-all", false, "restart every telemetry publisher 50 times, not only the first")
+var restartAll = flag.Bool("restart-all", false, "restart every telemetry publisher 50 times, not only the first (slow: add -timeout 0)")
 
 // loader runs examples/loader, and moves it to the other server at each kill.
 type loader struct {
